@@ -1,0 +1,36 @@
+{
+  "variables": {
+    # CI passes -Werror and the sanitizers here. A user's newer compiler must not fail the install.
+    "extra_flags": "<!(node -p \"process.env.MODULE_DEVICE_BUILD_FLAGS ?? ''\")",
+    "compiler_flags": ["-std=c++17", "-Wall", "-Wextra", "-fvisibility=hidden", "<@(extra_flags)"],
+  },
+  "target_defaults": {
+    "include_dirs": ["addon"],
+    "cflags_cc!": ["-fno-exceptions", "-fno-rtti", "-std=gnu++17", "-std=gnu++20"],
+    "cflags_cc": ["<@(compiler_flags)"],
+    "ldflags": ["<@(extra_flags)"],
+    "xcode_settings": {
+      "GCC_ENABLE_CPP_EXCEPTIONS": "YES",
+      "GCC_ENABLE_CPP_RTTI": "YES",
+      "OTHER_CPLUSPLUSFLAGS": ["<@(compiler_flags)"],
+    },
+  },
+  "targets": [
+    {
+      "target_name": "module_device",
+      "sources": [
+        "<!@(node scripts/list-sources.js addon/kernels addon/cpu addon/cuda addon/runtime addon/binding)",
+      ],
+      "include_dirs": ["<!(node -p \"require('node-addon-api').include_dir\")"],
+      "defines": ["NAPI_VERSION=8", "NAPI_CPP_EXCEPTIONS", "NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS"],
+      "libraries": ["-ldl"],
+    },
+    {
+      # A library with the CUDA driver's ABI. It shares no code with the addon.
+      "target_name": "simulated_cuda",
+      "type": "loadable_module",
+      "product_extension": "so",
+      "sources": ["<!@(node scripts/list-sources.js addon/simulator)"],
+    },
+  ],
+}

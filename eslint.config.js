@@ -1,0 +1,68 @@
+const js = require('@eslint/js');
+const { defineConfig } = require('eslint/config');
+const { createTypeScriptImportResolver } = require('eslint-import-resolver-typescript');
+const { importX } = require('eslint-plugin-import-x');
+const tseslint = require('typescript-eslint');
+
+/** The folders of `src`, lowest first. Each may import only from those before it. */
+const LAYERS = [
+  'core',
+  'native',
+  'runtime',
+  'tensor',
+  'module',
+  'decorators',
+  'layers',
+  'safetensors',
+  'placement',
+  'checkpoint',
+  'training',
+  'testing',
+  'cli',
+];
+
+const upwardImports = LAYERS.map((layer, position) => ({
+  target: `./src/${layer}`,
+  from: ['./src/index.ts', ...LAYERS.slice(position + 1).map((higher) => `./src/${higher}`)],
+}));
+
+module.exports = defineConfig(
+  { ignores: ['build', 'dist', 'out', 'coverage'] },
+  js.configs.recommended,
+  {
+    files: ['**/*.js'],
+    languageOptions: {
+      sourceType: 'commonjs',
+      globals: { __dirname: 'readonly', console: 'readonly', process: 'readonly' },
+    },
+  },
+  {
+    files: ['**/*.ts'],
+    extends: [tseslint.configs.strictTypeChecked],
+    languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: __dirname } },
+    rules: {
+      '@typescript-eslint/no-confusing-void-expression': ['error', { ignoreArrowShorthand: true }],
+      '@typescript-eslint/no-unused-vars': [
+        'error',
+        { argsIgnorePattern: '^_', ignoreUsingDeclarations: true },
+      ],
+      '@typescript-eslint/restrict-template-expressions': [
+        'error',
+        { allowNumber: true, allowBoolean: true, allow: ['Device'] },
+      ],
+    },
+  },
+  {
+    files: ['src/**/*.ts'],
+    plugins: { 'import-x': importX },
+    settings: {
+      'import-x/extensions': ['.ts'],
+      'import-x/parsers': { '@typescript-eslint/parser': ['.ts'] },
+      'import-x/resolver-next': [createTypeScriptImportResolver()],
+    },
+    rules: {
+      'import-x/no-cycle': ['error', { ignoreExternal: true }],
+      'import-x/no-restricted-paths': ['error', { zones: upwardImports }],
+    },
+  },
+);

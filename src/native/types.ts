@@ -1,0 +1,143 @@
+/** The addon's interface. It checks every argument, so that no call can crash the process. */
+
+/** A block of memory on one device. Positive, and reused once the block is freed. */
+export type BufferId = number;
+
+/** The host is 0. Each GPU gets a number of its own from `openCuda`, never reused. */
+export type DeviceId = number;
+
+export interface Addon {
+  /** The names of the kernels. A kernel's position here is its number in `launch`. */
+  readonly kernelNames: readonly string[];
+
+  /**
+   * Makes an independent set of buffers and devices, freed when it is collected or its thread
+   * ends. `command` is where `launch` finds its arguments.
+   */
+  createRuntime(command: Float64Array): NativeRuntime;
+
+  threadCount(): number;
+  setThreadCount(count: number): void;
+  instructionSets(): string[];
+  useInstructionSet(name: string): void;
+
+  /** A weak reference that, unlike `WeakRef`, does not hold its target to the end of the job. */
+  weaken<T extends object>(target: T): Weak<T>;
+  strengthen<T extends object>(reference: Weak<T>): T | undefined;
+}
+
+declare const weakTarget: unique symbol;
+
+export interface Weak<T> {
+  readonly [weakTarget]: T;
+}
+
+export interface NativeRuntime {
+  /** Uninitialised memory, or 0 if there is none even after releasing the device's cache. */
+  allocate(device: DeviceId, bytes: number): BufferId;
+  /** Safe while kernels or copies still use the buffer, and after its device was closed or lost. */
+  free(buffer: BufferId): void;
+  /** As `free`, but the memory is given back on another thread, after which `done` is called. */
+  freeInBackground(buffers: readonly BufferId[], done: () => void): void;
+  /** Lets `sweep` free the buffer once `owner` has been collected. */
+  watch(buffer: BufferId, owner: object): void;
+  sweep(): void;
+
+  /** Blocking copies between a typed array and a buffer on any device. */
+  write(buffer: BufferId, byteOffset: number, source: ArrayBufferView): void;
+  read(buffer: BufferId, byteOffset: number, target: ArrayBufferView): void;
+
+  /**
+   * Copies a batch after all the work that was launched before, and returns when it has arrived.
+   * `pieces` holds nine numbers for each run of consecutive elements: their count, then the source
+   * and the target, each as (0, buffer, byte offset, dtype) or (1, file descriptor, byte offset,
+   * dtype). Where the dtypes differ, the host casts on the way. A file is never a target.
+   */
+  copy(pieces: Float64Array): void;
+  /** As `copy`, on another thread. Only a job with a `done` keeps the event loop alive. */
+  startCopy(pieces: Float64Array, done?: () => void): CopyJob;
+
+  /**
+   * Runs, or on a GPU queues, the kernel described in `command`: the number of operands, the number
+   * of scalars, the operands, then the scalars. An operand is one of
+   * - a view: buffer, dtype, offset in elements, rank, sizes, strides (buffer 0 if it has no element)
+   * - a constant: -1, dtype, value
+   * - absent: -2
+   */
+  launch(device: DeviceId, kernel: number): void;
+  /** Waits for the device. Like `read` and copies from it, it reports a kernel's bad index, once. */
+  synchronize(device: DeviceId): void;
+
+  memoryStats(device: DeviceId): MemoryStats;
+  memoryInfo(device: DeviceId): { free: number; total: number };
+  resetPeakMemory(device: DeviceId): void;
+  emptyCache(device: DeviceId): void;
+
+  /** Opens a driver library and lists its GPUs, without making a context on any. */
+  openCuda(library: string, options: CudaOptions): NativeGpu[];
+  /** Makes a GPU's context, which can take a second, on another thread. Failures show at first use. */
+  warmUp(device: DeviceId, done: () => void): void;
+  /** Stops a GPU's copies and returns all that it holds. Its buffers can then only be freed. */
+  closeDevice(device: DeviceId): void;
+  /** Whether matmul on a GPU goes through cuBLAS, and if not, why. It runs the first-use check. */
+  blasStatus(device: DeviceId): { active: boolean; detail: string };
+
+  /** Compiles a user's PTX for a GPU. The kernel lasts until that is closed. */
+  loadKernel(device: DeviceId, ptx: string, name: string): number;
+  /** Queues it. A parameter is its bytes, or a place in a buffer to pass the address of. */
+  launchKernel(
+    device: DeviceId,
+    kernel: number,
+    geometry: { grid: readonly number[]; block: readonly number[]; sharedBytes: number },
+    parameters: readonly (Uint8Array | { buffer: BufferId; byteOffset: number })[],
+  ): void;
+}
+
+export interface CopyJob {
+  /** The bytes that have been written to their targets, counted in the targets' dtypes. */
+  bytesDone(): number;
+  /** Asks the job to stop soon. `wait` then throws, unless the job had already finished. */
+  cancel(): void;
+  /** Blocks until the job has ended and has let go of its buffers, then throws if it failed. */
+  wait(): void;
+}
+
+export interface MemoryStats {
+  /** In live buffers, as rounded by the allocator. */
+  allocated: number;
+  /** Taken from the system: what is allocated, and the cache. */
+  reserved: number;
+  peakAllocated: number;
+}
+
+export interface CudaOptions {
+  /** `false` gives each buffer its own exact driver allocation, so that overruns can be seen. */
+  cacheMemory: boolean;
+  /** The cuBLAS libraries to try, in order. */
+  blasLibraries: readonly string[];
+  /** Called during a `launch`, at most once for each GPU, when cuBLAS loads but is given up. */
+  warn(message: string): void;
+}
+
+export interface NativeGpu {
+  id: DeviceId;
+  name: string;
+  totalMemory: number;
+  major: number;
+  minor: number;
+  multiProcessorCount: number;
+  /** As the driver gives it: 12000 is CUDA 12.0. */
+  driverVersion: number;
+}
+
+/** What an error from the addon carries besides its message. Misuse has no `kind`. */
+export type NativeFailure =
+  /** The driver library, or a symbol in it, could not be loaded. */
+  | { kind: 'library' }
+  | { kind: 'cuda'; call: string; result: number; resultName: string; lost: boolean; log: string }
+  /** Working memory, such as a kernel's scratch space or a pinned buffer, could not be had. */
+  | { kind: 'memory'; device: DeviceId; bytes: number }
+  | { kind: 'index'; index: number; size: number }
+  /** Reading a piece failed. `errno` is 0 when the file ended early. */
+  | { kind: 'file'; piece: number; errno: number }
+  | { kind: 'cancelled' };
