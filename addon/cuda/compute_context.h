@@ -1,0 +1,67 @@
+// What a kernel launcher needs from its GPU.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "cuda/driver.h"
+
+namespace md::cuda {
+
+struct DeviceProperties {
+  std::string name;
+  size_t totalMemory = 0;
+  int major = 0;
+  int minor = 0;
+  int multiProcessorCount = 0;
+  int driverVersion = 0;
+};
+
+// A launcher is made, called and destroyed on one thread, with its GPU's context current.
+class ComputeContext {
+ public:
+  virtual ~ComputeContext() = default;
+
+  virtual const Driver& driver() const = 0;
+  virtual const DeviceProperties& properties() const = 0;
+
+  // Every kernel is queued here.
+  virtual StreamHandle computeStream() const = 0;
+
+  // Finds a kernel, compiling `ptx` the first time that its address is seen. The text must end in
+  // a NUL and last as long as the GPU. A DriverError carries the compiler's log.
+  virtual FunctionHandle function(const char* ptx, const char* name) = 0;
+
+  // The device address of this GPU's BadIndex.
+  virtual DevicePointer badIndexRecord() = 0;
+
+  // Use Scratch, below. Throws MemoryError.
+  virtual DevicePointer allocateScratch(size_t bytes) = 0;
+  virtual void freeScratch(DevicePointer address) noexcept = 0;
+
+  // The cuBLAS libraries to try, in order.
+  virtual const std::vector<std::string>& blasLibraries() const = 0;
+
+  // Tells the user something, once the current call has returned.
+  virtual void warn(const std::string& message) = 0;
+};
+
+// Working memory for kernels on the compute stream. It may go out of scope as soon as they are
+// queued: whatever reuses it is ordered after them.
+class Scratch {
+ public:
+  Scratch(ComputeContext& context, size_t bytes)
+      : context_(context), address_(context.allocateScratch(bytes)) {}
+  ~Scratch() { context_.freeScratch(address_); }
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+
+  DevicePointer address() const { return address_; }
+
+ private:
+  ComputeContext& context_;
+  DevicePointer address_;
+};
+
+}  // namespace md::cuda
