@@ -24,6 +24,8 @@
       "include_dirs": ["<!(node -p \"require('node-addon-api').include_dir\")"],
       "defines": ["NAPI_VERSION=8", "NAPI_CPP_EXCEPTIONS", "NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS"],
       "libraries": ["-ldl"],
+      # Neither changes a result. Without them, a loop with a square root or a choice stays scalar.
+      "cflags_cc": ["-fno-math-errno", "-fno-trapping-math"],
     },
     {
       # A library with the CUDA driver's ABI. It shares no code with the addon.

@@ -9,6 +9,9 @@
 #define MD_HOST_DEVICE
 #endif
 
+// For scalar maths. A loop vectorises only when all that it calls is inlined into it.
+#define MD_INLINE MD_HOST_DEVICE inline __attribute__((always_inline))
+
 namespace md {
 
 enum class DType : int32_t {
@@ -43,6 +46,18 @@ MD_HOST_DEVICE constexpr int64_t sizeOf(DType dtype) {
     default:
       return 1;
   }
+}
+
+MD_HOST_DEVICE constexpr bool isFloat(DType dtype) {
+  return dtype == DType::kFloat32 || dtype == DType::kFloat16 || dtype == DType::kBFloat16;
+}
+
+MD_HOST_DEVICE constexpr bool isInteger(DType dtype) {
+  return dtype == DType::kInt32 || dtype == DType::kInt64;
+}
+
+MD_HOST_DEVICE constexpr bool computes(DType dtype) {
+  return isFloat(dtype) || isInteger(dtype) || dtype == DType::kBool;
 }
 
 }  // namespace md
