@@ -1,0 +1,115 @@
+/** Which CUDA driver is in use, which GPUs it has, and why it has none. */
+import { device } from '../core/device';
+import { native, nativeFailure } from '../native/addon';
+import type { CudaOptions, NativeGpu } from '../native/types';
+import { Backend } from './backend';
+
+const SYSTEM_DRIVER = 'libcuda.so.1';
+const SYSTEM_BLAS = ['libcublas.so.13', 'libcublas.so.12'];
+
+/** CUDA 12.0, which came with driver 525: the oldest that loads our PTX. */
+const OLDEST_DRIVER_VERSION = 12000;
+
+const NO_GPU =
+  'The NVIDIA driver found no GPU (CUDA_ERROR_NO_DEVICE). Check `nvidia-smi` and ' +
+  'CUDA_VISIBLE_DEVICES; in a container, pass the GPU in with `--gpus all`.';
+
+/** What the results of `cuInit` mean for a user. */
+const START_FAILURES: Readonly<Partial<Record<number, string>>> = {
+  34:
+    "The CUDA library is the toolkit's stub, not a driver (CUDA_ERROR_STUB_LIBRARY). Take its " +
+    '`stubs` folder off LD_LIBRARY_PATH and MODULE_DEVICE_CUDA_DRIVER, and install the NVIDIA driver.',
+  100: NO_GPU,
+  803:
+    'The NVIDIA driver library and kernel module differ in version ' +
+    '(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH). Reboot, or reinstall the driver.',
+  804:
+    'This GPU does not support the forward-compatibility driver ' +
+    '(CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE). Take `cuda-compat` off the library path.',
+};
+
+export interface DriverSource extends Omit<CudaOptions, 'warn'> {
+  library: string;
+}
+
+export interface Gpu {
+  readonly backend: Backend;
+  readonly properties: NativeGpu;
+}
+
+export interface CudaDriver {
+  readonly library: string;
+  readonly gpus: readonly Gpu[];
+  /** Set exactly when there is no GPU. */
+  readonly unavailableReason: string | undefined;
+}
+
+let systemDriver: CudaDriver | undefined;
+const substitutes: CudaDriver[] = [];
+
+function explainOpenFailure(library: string, error: unknown): string {
+  const failure = nativeFailure(error);
+  if (failure?.kind === 'library') {
+    const remedy =
+      library === SYSTEM_DRIVER
+        ? 'Install NVIDIA driver 525 or later, or test without a GPU through module-device/testing.'
+        : 'Point MODULE_DEVICE_CUDA_DRIVER at the library of NVIDIA driver 525 or later, or unset it.';
+    return `The CUDA driver ${library} could not be loaded (${failure.message}). ${remedy}`;
+  }
+  if (failure?.kind === 'cuda') {
+    return (
+      START_FAILURES[failure.result] ??
+      `The CUDA driver did not start: ${failure.call} gave ${failure.resultName} ` +
+        `(${failure.result}). Check that \`nvidia-smi\` works.`
+    );
+  }
+  return (error as Error).message;
+}
+
+function open({ library, ...options }: DriverSource): CudaDriver {
+  const unavailable = (unavailableReason: string) => ({ library, gpus: [], unavailableReason });
+  const warn = (message: string) => process.emitWarning(message, { code: 'MODULE_DEVICE_CUBLAS' });
+
+  let found: NativeGpu[];
+  try {
+    found = native().openCuda(library, { ...options, warn });
+  } catch (error) {
+    return unavailable(explainOpenFailure(library, error));
+  }
+
+  if (found.length === 0) return unavailable(NO_GPU);
+  if (found[0].driverVersion < OLDEST_DRIVER_VERSION) {
+    return unavailable('The NVIDIA driver is older than CUDA 12.0. Install driver 525 or later.');
+  }
+  const gpus = found.map((properties, index) => ({
+    backend: new Backend(device(index), properties.id),
+    properties,
+  }));
+  return { library, gpus, unavailableReason: undefined };
+}
+
+/** The driver that `cuda:N` refers to now. The system's is opened on first use. Never throws. */
+export function cudaDriver(): CudaDriver {
+  if (substitutes.length > 0) return substitutes[substitutes.length - 1];
+
+  const library = process.env.MODULE_DEVICE_CUDA_DRIVER || SYSTEM_DRIVER;
+  // cuBLAS opens the system's driver itself, so it cannot work beside another.
+  const blasLibraries = library === SYSTEM_DRIVER ? SYSTEM_BLAS : [];
+  return (systemDriver ??= open({ library, cacheMemory: true, blasLibraries }));
+}
+
+/** Puts another driver in the system's place, until the function that it returns closes it. */
+export function useCudaDriver(source: DriverSource): () => void {
+  const driver = open(source);
+  substitutes.push(driver);
+
+  return () => {
+    const position = substitutes.indexOf(driver);
+    if (position < 0) return;
+    substitutes.splice(position, 1);
+    for (const { backend } of driver.gpus) {
+      backend.closed = true;
+      native().closeDevice(backend.id);
+    }
+  };
+}

@@ -1,0 +1,93 @@
+/** Starts kernels. What each takes is set out in addon/kernels/launch.h. */
+import { dtypeCode, type DType } from '../core/dtype';
+import { addon, command, native, nativeFailure } from '../native/addon';
+import { metaBackend, type Backend } from './backend';
+import { reclaimUnreachable } from './reclaim';
+import { View } from './view';
+
+/** A number that stands for a tensor full of it. */
+export interface Constant {
+  readonly dtype: DType;
+  readonly value: number;
+}
+
+/** The first is the result, which decides the device. `undefined` is an absent operand. */
+export type Operands = readonly [View, ...(View | Constant | undefined)[]];
+
+const CONSTANT = -1;
+const ABSENT = -2;
+const NO_SCALARS: readonly number[] = [];
+
+let kernelNumbers: Map<string, number> | undefined;
+
+function kernelNumber(name: string): number {
+  kernelNumbers ??= new Map(addon().kernelNames.map((known, number) => [known, number]));
+  const number = kernelNumbers.get(name);
+  if (number === undefined) throw new Error(`The addon has no kernel '${name}'. Rebuild it.`);
+  return number;
+}
+
+function encode(operands: Operands, scalars: readonly number[]): void {
+  let at = 0;
+  command[at++] = operands.length;
+  command[at++] = scalars.length;
+  for (const operand of operands) {
+    if (operand instanceof View) {
+      command[at++] = operand.storage.buffer;
+      command[at++] = dtypeCode(operand.dtype);
+      command[at++] = operand.offset;
+      command[at++] = operand.shape.length;
+      for (const size of operand.shape) command[at++] = size;
+      for (const stride of operand.strides) command[at++] = stride;
+    } else if (operand) {
+      command[at++] = CONSTANT;
+      command[at++] = dtypeCode(operand.dtype);
+      command[at++] = operand.value;
+    } else {
+      command[at++] = ABSENT;
+    }
+  }
+  for (const scalar of scalars) command[at++] = scalar;
+}
+
+/** Runs a kernel on the CPU, queues it on a GPU, and does nothing on `meta`. */
+export function launch(kernel: string, operands: Operands, scalars = NO_SCALARS): void {
+  const backend = operands[0].backend;
+  if (backend === metaBackend) return;
+
+  encode(operands, scalars);
+  try {
+    native().launch(backend.id, kernelNumber(kernel));
+  } catch (error) {
+    if (nativeFailure(error)?.kind !== 'memory') throw backend.translate(error);
+    retryWithMoreRoom(backend, kernel, operands, scalars);
+  }
+}
+
+/** A kernel may need scratch memory, which unreachable tensors could be holding. */
+function retryWithMoreRoom(
+  backend: Backend,
+  kernel: string,
+  operands: Operands,
+  scalars: readonly number[],
+): void {
+  reclaimUnreachable();
+  encode(operands, scalars);
+  backend.call(() => native().launch(backend.id, kernelNumber(kernel)));
+}
+
+/** A dense copy on the same device, cast if asked. Call it inside `withTemporaries`. */
+export function denseCopy(view: View, dtype: DType = view.dtype): View {
+  const copy = View.allocate(view.backend, dtype, view.shape);
+  launch('copy', [copy, view]);
+  return copy;
+}
+
+/** The view itself if it is dense and of that dtype, and otherwise such a copy. */
+export function asDense(view: View, dtype: DType = view.dtype): View {
+  return view.isDense && view.dtype === dtype ? view : denseCopy(view, dtype);
+}
+
+export function fill(view: View, value: number): void {
+  launch('copy', [view, { dtype: view.dtype, value }]);
+}

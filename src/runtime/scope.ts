@@ -1,0 +1,88 @@
+/** The two kinds of synchronous scope: the temporaries of one operation, and a user's `tidy`. */
+import type { Backend } from './backend';
+import { Storage } from './storage';
+
+/** Something that a scope releases when it ends. */
+export interface Scoped {
+  /** Whether it has an owner that outlasts the scope. */
+  isSpared(): boolean;
+  dispose(): void;
+}
+
+interface Scope {
+  readonly members: Scoped[];
+  /** Watching costs more than a small operation, so it waits to see what outlives the scope. */
+  readonly unwatched: Storage[];
+}
+
+let currentScope: Scope | undefined;
+const temporaries: Storage[] = [];
+
+/** Gives up the hold that making a storage gave, now that its lasting holders have taken theirs. */
+export function handOver(storage: Storage): void {
+  storage.release();
+  if (!storage.isHeld) return;
+  if (currentScope) currentScope.unwatched.push(storage);
+  else storage.watch();
+}
+
+/** Storage that lasts to the end of the enclosing `withTemporaries`, unless something retains it. */
+export function allocateTemporary(backend: Backend, nbytes: number): Storage {
+  backend.pressure.relieve();
+  return adoptTemporary(Storage.allocate(backend, nbytes));
+}
+
+/** Takes over the first hold on a new storage, to the end of the enclosing `withTemporaries`. */
+export function adoptTemporary(storage: Storage): Storage {
+  temporaries.push(storage);
+  return storage;
+}
+
+/** Runs `action`, then frees the storage that it made and that nothing has retained. */
+export function withTemporaries<T>(action: () => T): T {
+  const outerCount = temporaries.length;
+  try {
+    return action();
+  } finally {
+    while (temporaries.length > outerCount) handOver(temporaries.pop() as Storage);
+  }
+}
+
+export function joinScope(member: Scoped): void {
+  currentScope?.members.push(member);
+}
+
+/**
+ * Runs `action`, then disposes what joined meanwhile. The members that `returnedBy` finds in the
+ * result pass to the enclosing scope.
+ */
+export function withScope<T>(action: () => T, returnedBy: (result: T) => ReadonlySet<Scoped>): T {
+  const outer = currentScope;
+  const scope: Scope = { members: [], unwatched: [] };
+  let returned: ReadonlySet<Scoped> | undefined;
+
+  currentScope = scope;
+  try {
+    const result = action();
+    returned = returnedBy(result);
+    return result;
+  } finally {
+    currentScope = outer;
+    for (const member of scope.members) {
+      if (returned?.has(member)) joinScope(member);
+      else if (!member.isSpared()) member.dispose();
+    }
+    for (const storage of scope.unwatched) storage.watch();
+  }
+}
+
+/** Runs `action` as if no scope were open, so that none releases what it makes. */
+export function outsideScopes<T>(action: () => T): T {
+  const outer = currentScope;
+  currentScope = undefined;
+  try {
+    return action();
+  } finally {
+    currentScope = outer;
+  }
+}

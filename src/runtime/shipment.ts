@@ -1,0 +1,196 @@
+/**
+ * Stages copies of many views on other devices or in other dtypes, as one batch. Views that share a
+ * storage share its copy. It changes no tensor: its user takes the new views, then releases it.
+ */
+import { setImmediate as yieldToEventLoop } from 'node:timers/promises';
+import { sizeOf, type DType } from '../core/dtype';
+import { DisposedError } from '../core/errors';
+import { native } from '../native/addon';
+import { metaBackend, type Backend } from './backend';
+import { copyPieces, copyPiecesAsync, startPieces, type Piece, type TransferOptions } from './copy';
+import { launch } from './launch';
+import { handOver } from './scope';
+import { Storage } from './storage';
+import { View } from './view';
+
+/** The longest that allocating may hold the event loop before it yields. */
+const TIME_SLICE_MS = 4;
+
+/** A view, and where its copy should be. */
+export interface Order {
+  readonly view: View;
+  readonly backend: Backend;
+  readonly dtype: DType;
+}
+
+/** The part of one storage that its orders cover, bound for one device and dtype. */
+class Crate {
+  start = Infinity;
+  end = 0;
+  target: Storage | undefined;
+  /** The source's version when it was last copied. */
+  copiedVersion = -1;
+
+  constructor(readonly order: Order) {}
+
+  get source(): Storage {
+    return this.order.view.storage;
+  }
+
+  get count(): number {
+    return Math.max(0, this.end - this.start);
+  }
+
+  get nbytes(): number {
+    return this.count * sizeOf(this.order.dtype);
+  }
+
+  serves(order: Order): boolean {
+    return this.order.backend === order.backend && this.order.dtype === order.dtype;
+  }
+
+  cover({ offset, span }: View): void {
+    if (span === 0) return;
+    this.start = Math.min(this.start, offset);
+    this.end = Math.max(this.end, offset + span);
+  }
+
+  allocate(): Storage {
+    const { backend } = this.order;
+    if (backend.closed || this.source.backend.closed) {
+      throw new DisposedError('A simulated device', 'Await its transfers before disposing it.');
+    }
+    return (this.target ??= Storage.allocate(backend, this.nbytes));
+  }
+
+  release(): void {
+    this.source.release();
+    if (this.target) handOver(this.target);
+  }
+}
+
+export class Shipment {
+  private crates: Crate[] = [];
+  private cratesBySource = new Map<Storage, Crate[]>();
+
+  constructor(orders: readonly Order[]) {
+    this.replaceOrders(orders);
+  }
+
+  /** Plans for other orders, keeping what has been staged for those that are unchanged. */
+  replaceOrders(orders: readonly Order[]): void {
+    const previous = this.crates;
+    this.crates = [];
+    this.cratesBySource = new Map();
+    for (const order of orders) (this.crateFor(order) ?? this.addCrate(order)).cover(order.view);
+
+    for (const old of previous) {
+      const crate = this.crateFor(old.order);
+      if (crate?.start === old.start && crate.end === old.end) {
+        crate.target = old.target;
+        crate.copiedVersion = old.copiedVersion;
+        old.target = undefined;
+      }
+      old.release();
+    }
+  }
+
+  /** The bytes that the copies will take on each device. */
+  bytesByBackend(): Map<Backend, number> {
+    const totals = new Map<Backend, number>();
+    for (const { order, nbytes } of this.crates) {
+      totals.set(order.backend, (totals.get(order.backend) ?? 0) + nbytes);
+    }
+    return totals;
+  }
+
+  /** Copies whatever is not staged yet, or has been written to since it was. */
+  deliver(): void {
+    copyPieces(this.pack());
+  }
+
+  /** Starts delivering on another thread. Call the function that it returns before all else. */
+  startDelivery(): () => void {
+    const pieces = this.pack();
+    const job = pieces.length > 0 ? startPieces(pieces) : undefined;
+    return () => job?.wait();
+  }
+
+  /** As `deliver`, without holding up the event loop. */
+  async deliverAsync(options: TransferOptions): Promise<void> {
+    await Promise.all([...this.bytesByBackend().keys()].map(warmUp));
+    this.relievePressure();
+
+    let sliceStart = performance.now();
+    for (const crate of this.crates) {
+      options.signal?.throwIfAborted();
+      crate.allocate();
+      if (performance.now() - sliceStart < TIME_SLICE_MS) continue;
+      await yieldToEventLoop();
+      sliceStart = performance.now();
+    }
+    await copyPiecesAsync(this.pack(), options);
+  }
+
+  /** The delivered copy of an order's view. Retain its storage to keep it past `release`. */
+  viewFor(order: Order): View {
+    const crate = this.crateFor(order);
+    if (!crate?.target) throw new Error('This view has not been delivered.');
+    const { shape, strides, offset, span } = order.view;
+    const newOffset = span === 0 ? 0 : offset - crate.start;
+    return new View(crate.target, order.dtype, shape, strides, newOffset);
+  }
+
+  /** Lets go of the sources and the copies. Copies that nothing retained are freed. */
+  release(): void {
+    this.replaceOrders([]);
+  }
+
+  private crateFor(order: Order): Crate | undefined {
+    return this.cratesBySource.get(order.view.storage)?.find((crate) => crate.serves(order));
+  }
+
+  private addCrate(order: Order): Crate {
+    const crate = new Crate(order);
+    crate.source.retain();
+    this.crates.push(crate);
+    const siblings = this.cratesBySource.get(crate.source);
+    if (siblings) siblings.push(crate);
+    else this.cratesBySource.set(crate.source, [crate]);
+    return crate;
+  }
+
+  /** Only before the first allocation: a collection cannot free any of the batch itself. */
+  private relievePressure(): void {
+    if (this.crates.some((crate) => crate.target)) return;
+    for (const { order } of this.crates) {
+      if (!order.backend.closed) order.backend.pressure.relieve();
+    }
+  }
+
+  /** Allocates the copies, casts those that stay on their GPU, and lists what is left to copy. */
+  private pack(): Piece[] {
+    this.relievePressure();
+    const pieces: Piece[] = [];
+    for (const crate of this.crates) {
+      const target = crate.allocate();
+      const { source, count, order } = crate;
+      if (count === 0 || order.backend === metaBackend) continue;
+      if (crate.copiedVersion === source.version) continue;
+      crate.copiedVersion = source.version;
+
+      const from = new View(source, order.view.dtype, [count], [1], crate.start);
+      const to = new View(target, order.dtype, [count], [1], 0);
+      const staysOnGpu = source.backend === order.backend && order.backend.device.type === 'cuda';
+      if (staysOnGpu) launch('copy', [to, from]);
+      else pieces.push({ from, to, count });
+    }
+    return pieces;
+  }
+}
+
+/** Makes a GPU's context off the main thread, since the first use of a GPU can take a second. */
+export function warmUp(backend: Backend): Promise<void> {
+  if (backend.device.type !== 'cuda' || backend.closed) return Promise.resolve();
+  return new Promise((resolve) => native().warmUp(backend.id, resolve));
+}

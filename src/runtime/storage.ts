@@ -1,0 +1,112 @@
+/**
+ * A block of memory that tensors share. It is freed as soon as its last holder lets go, or by a
+ * sweep once it is unreachable.
+ */
+import type { DType } from '../core/dtype';
+import { native } from '../native/addon';
+import type { BufferId } from '../native/types';
+import { metaBackend, type Backend } from './backend';
+import { reclaimUntil } from './reclaim';
+
+/** Consecutive elements in a file. The layer that knows the file's format implements it. */
+export interface FileRegion {
+  /** The dtype in the file. It is cast on the way if the tensor's differs. */
+  readonly dtype: DType;
+  readonly byteOffset: number;
+  /** A descriptor to read from, which its owner closes. */
+  descriptor(): number;
+  /** Called after every read. Throws if the file is no longer the one that was opened. */
+  verify(): void;
+  /** The error for a failed read. `errno` is 0 when the file ended early. */
+  readFailure(errno: number): Error;
+}
+
+const NO_BUFFER = 0;
+
+/** While set, buffers are gathered here in place of being freed. */
+let postponedFrees: BufferId[] | undefined;
+
+export class Storage {
+  /** Rises with each write in place, so that a copy or a saved value can tell that it is stale. */
+  version = 0;
+  /** Whoever made the storage is its first holder. */
+  private holders = 1;
+
+  private constructor(
+    readonly backend: Backend,
+    readonly buffer: BufferId,
+    readonly nbytes: number,
+    readonly file: FileRegion | undefined,
+  ) {}
+
+  /** Reclaims unreachable tensors before it reports that there is no room. */
+  static allocate(backend: Backend, nbytes: number): Storage {
+    if (nbytes === 0 || backend === metaBackend) {
+      return new Storage(backend, NO_BUFFER, nbytes, undefined);
+    }
+
+    let buffer = tryAllocate(backend, nbytes);
+    if (buffer === NO_BUFFER) {
+      const found = reclaimUntil(() => (buffer = tryAllocate(backend, nbytes)) !== NO_BUFFER);
+      if (!found) throw backend.outOfMemory(nbytes);
+    }
+    backend.pressure.allocated(nbytes);
+    return new Storage(backend, buffer, nbytes, undefined);
+  }
+
+  /** Storage whose values rest in a file. It counts as `meta`, but can be copied from. */
+  static inFile(file: FileRegion, nbytes: number): Storage {
+    return new Storage(metaBackend, NO_BUFFER, nbytes, file);
+  }
+
+  /** Whether there are elements whose values exist nowhere. */
+  get lacksData(): boolean {
+    return this.backend === metaBackend && !this.file && this.nbytes > 0;
+  }
+
+  get isHeld(): boolean {
+    return this.holders > 0;
+  }
+
+  retain(): void {
+    this.holders++;
+  }
+
+  release(): void {
+    if (--this.holders > 0 || this.buffer === NO_BUFFER) return;
+    if (postponedFrees) postponedFrees.push(this.buffer);
+    else native().free(this.buffer);
+    if (!this.backend.closed) this.backend.pressure.freed(this.nbytes);
+  }
+
+  /** Lets a sweep free this storage if its holders are dropped without letting go. Call it once. */
+  watch(): void {
+    if (this.holders > 0 && this.buffer !== NO_BUFFER && !this.backend.closed) {
+      native().watch(this.buffer, this);
+    }
+  }
+}
+
+function tryAllocate(backend: Backend, nbytes: number): BufferId {
+  try {
+    return native().allocate(backend.id, nbytes);
+  } catch (error) {
+    throw backend.translate(error);
+  }
+}
+
+/**
+ * Runs `action` at once, and resolves when what it released has been freed on another thread.
+ * Freeing a gigabyte of host memory would stall the event loop for over 100 ms.
+ */
+export function freeingInBackground(action: () => void): Promise<void> {
+  const buffers: BufferId[] = [];
+  postponedFrees = buffers;
+  try {
+    action();
+  } finally {
+    postponedFrees = undefined;
+  }
+  if (buffers.length === 0) return Promise.resolve();
+  return new Promise((resolve) => native().freeInBackground(buffers, resolve));
+}

@@ -1,0 +1,74 @@
+/** The `cuda` namespace: which GPUs there are, and how their memory stands. */
+import { gpuDevice, type DeviceLike } from '../core/device';
+import { native } from '../native/addon';
+import type { DeviceId } from '../native/types';
+import { cudaDriver } from '../runtime/cuda-driver';
+import { gpuFor } from '../runtime/devices';
+import { reclaimUnreachable } from '../runtime/reclaim';
+
+/** What the driver says of a GPU. */
+export interface DeviceProperties {
+  name: string;
+  /** In bytes. */
+  totalMemory: number;
+  /** With `minor`, the compute capability. */
+  major: number;
+  minor: number;
+  multiProcessorCount: number;
+}
+
+function onGpu<T>(caller: string, spec: DeviceLike | undefined, ask: (id: DeviceId) => T): T {
+  const { backend } = gpuFor(gpuDevice(`cuda.${caller}`, spec));
+  return backend.call(() => ask(backend.id));
+}
+
+/** The GPUs of this machine. Where a function takes a device, it defaults to `cuda:0`. */
+export const cuda = {
+  /** Whether there is a GPU to use. It never throws. */
+  isAvailable: (): boolean => cudaDriver().gpus.length > 0,
+
+  /** Why there is no GPU to use and what to do about it, or `undefined` if there is one. */
+  unavailableReason: (): string | undefined => cudaDriver().unavailableReason,
+
+  /** The number of GPUs, which is 0 without a driver. */
+  deviceCount: (): number => cudaDriver().gpus.length,
+
+  /** A GPU's name, memory and compute capability. */
+  getDeviceProperties: (device?: DeviceLike): DeviceProperties => {
+    const { properties } = gpuFor(gpuDevice('cuda.getDeviceProperties', device));
+    const { name, totalMemory, major, minor, multiProcessorCount } = properties;
+    return { name, totalMemory, major, minor, multiProcessorCount };
+  },
+
+  /** Waits for the work queued on a GPU, and throws any error that it met. */
+  synchronize: (device?: DeviceLike): void =>
+    onGpu('synchronize', device, (id) => native().synchronize(id)),
+
+  /** Reclaims unreachable tensors, then gives every GPU's cached memory back to the driver. */
+  emptyCache: (): void => {
+    reclaimUnreachable();
+    for (const { backend } of cudaDriver().gpus) {
+      backend.call(() => native().emptyCache(backend.id));
+    }
+  },
+
+  /** The bytes that tensors occupy. */
+  memoryAllocated: (device?: DeviceLike): number =>
+    onGpu('memoryAllocated', device, (id) => native().memoryStats(id).allocated),
+
+  /** The bytes taken from the driver: those that tensors occupy, and the cache. */
+  memoryReserved: (device?: DeviceLike): number =>
+    onGpu('memoryReserved', device, (id) => native().memoryStats(id).reserved),
+
+  /** The highest that `memoryAllocated` has been since `resetPeakMemoryStats`. */
+  maxMemoryAllocated: (device?: DeviceLike): number =>
+    onGpu('maxMemoryAllocated', device, (id) => native().memoryStats(id).peakAllocated),
+
+  /** Restarts `maxMemoryAllocated` from the present figure. */
+  resetPeakMemoryStats: (device?: DeviceLike): void =>
+    onGpu('resetPeakMemoryStats', device, (id) => native().resetPeakMemory(id)),
+
+  /** The driver's own count of free and total bytes, which includes other processes. */
+  memGetInfo: (device?: DeviceLike): { free: number; total: number } =>
+    onGpu('memGetInfo', device, (id) => native().memoryInfo(id)),
+};

@@ -1,0 +1,131 @@
+/** The part of a tensor that is a handle: what it refers to, who holds it, and when it ends. */
+import { inspect } from 'node:util';
+import type { Device } from '../core/device';
+import type { DType } from '../core/dtype';
+import { DisposedError } from '../core/errors';
+import { showShape, type Shape } from '../core/shape';
+import { joinScope } from '../runtime/scope';
+import { View } from '../runtime/view';
+
+/** A module's field or an optimizer. While a tensor has one, `tidy` spares it. */
+export interface Holder {
+  /** The tensor's dotted path from the top of its model, if this holder gives it one. */
+  path(): string | undefined;
+}
+
+/** The lifetime and the properties of a `Tensor`. */
+export abstract class TensorHandle {
+  /**
+   * Stays readable after disposal, for messages. Operations use `view`.
+   * @internal
+   */
+  lastView: View;
+  /** @internal */
+  holders: Holder[] | undefined = undefined;
+  /** @internal */
+  kept = false;
+  /**
+   * Where an offloaded weight computes, which is not where it is stored.
+   * @internal
+   */
+  offloadedFor: Device | undefined = undefined;
+  private released = false;
+
+  /** @internal */
+  constructor(view: View) {
+    if (!(view instanceof View)) {
+      throw new TypeError('Tensor has no public constructor. Use tensor(), zeros() or the like.');
+    }
+    this.lastView = view;
+    view.storage.retain();
+    joinScope(this);
+  }
+
+  /** The size of each dimension. */
+  get shape(): Shape {
+    return this.view.shape.slice();
+  }
+
+  get dtype(): DType {
+    return this.view.dtype;
+  }
+
+  /** Where the elements are stored. */
+  get device(): Device {
+    return this.view.backend.device;
+  }
+
+  /** The number of elements. */
+  get numel(): number {
+    return this.view.numel;
+  }
+
+  /** The size of the elements, in bytes. */
+  get nbytes(): number {
+    return this.view.nbytes;
+  }
+
+  /** Releases this handle at once. Storage is freed with its last handle. */
+  dispose(): void {
+    if (this.released) return;
+    this.released = true;
+    this.lastView.storage.release();
+  }
+
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
+
+  toString(): string {
+    const { dtype, shape, backend } = this.lastView;
+    const place = this.isDisposed ? 'disposed' : backend.device;
+    return `${this.constructor.name}(${dtype}${showShape(shape)}, ${place})`;
+  }
+
+  /** @internal */
+  [inspect.custom](): string {
+    return this.toString();
+  }
+
+  /** @internal */
+  get isDisposed(): boolean {
+    return this.released || this.lastView.storage.backend.closed;
+  }
+
+  /** @internal */
+  get view(): View {
+    if (this.isDisposed) throw this.disposedError();
+    return this.lastView;
+  }
+
+  /**
+   * The dotted path by which a model knows this tensor. It is slow, and meant for errors.
+   * @internal
+   */
+  path(): string | undefined {
+    return this.holders?.map((holder) => holder.path()).find((path) => path !== undefined);
+  }
+
+  /**
+   * Points this handle at other storage: how a move keeps a tensor's identity.
+   * @internal
+   */
+  rebind(view: View): void {
+    view.storage.retain();
+    this.lastView.storage.release();
+    this.lastView = view;
+  }
+
+  /** @internal */
+  isSpared(): boolean {
+    return this.kept || (this.holders !== undefined && this.holders.length > 0);
+  }
+
+  private disposedError(): DisposedError {
+    const { dtype, shape, backend } = this.lastView;
+    const subject = this.path() ?? `A ${dtype}${showShape(shape)} tensor on ${backend.device}`;
+    return this.released
+      ? new DisposedError(subject)
+      : new DisposedError(subject, 'Its simulation has ended: move it to the CPU before that.');
+  }
+}

@@ -1,0 +1,162 @@
+/** Turns JavaScript numbers and arrays into views. */
+import { types } from 'node:util';
+import { show } from '../core/checks';
+import type { DType } from '../core/dtype';
+import { MAX_RANK, numelOf, showShape, type Shape } from '../core/shape';
+import { native } from '../native/addon';
+import { hostBackend, metaBackend, type Backend } from '../runtime/backend';
+import { copyPieces } from '../runtime/copy';
+import { View } from '../runtime/view';
+
+/** The typed arrays that have a dtype of their own. */
+export type TypedArray =
+  Float32Array | Float64Array | Int32Array | Int16Array | Int8Array | Uint8Array | BigInt64Array;
+
+/** What `tensor` copies: a number, nested arrays of numbers, or a typed array. */
+export type TensorData = number | boolean | bigint | NodeJS.TypedArray | readonly TensorData[];
+
+type Scalar = number | boolean | bigint;
+
+/** Keyed by name, since an array from another realm fails `instanceof`. */
+const DTYPE_OF_ARRAY: Readonly<Partial<Record<string, DType>>> = {
+  Float32Array: 'float32',
+  Float16Array: 'float16',
+  Float64Array: 'float64',
+  Int32Array: 'int32',
+  Int16Array: 'int16',
+  Int8Array: 'int8',
+  Uint8Array: 'uint8',
+  Uint8ClampedArray: 'uint8',
+  BigInt64Array: 'int64',
+};
+
+/** The least value of each integer dtype, and the first that is too large. */
+const INTEGER_RANGES: Readonly<Partial<Record<DType, readonly [number, number]>>> = {
+  int64: [-(2 ** 63), 2 ** 63],
+  int32: [-(2 ** 31), 2 ** 31],
+  int16: [-(2 ** 15), 2 ** 15],
+  int8: [-128, 128],
+  uint8: [0, 256],
+};
+
+/** Refuses a value that an integer dtype would wrap round. */
+export function checkFits(caller: string, value: number | bigint, dtype: DType): void {
+  const range = INTEGER_RANGES[dtype];
+  if (!range || (value >= range[0] && value < range[1])) return;
+  throw new RangeError(`${caller}: ${value} does not fit in ${dtype}. Use a wider dtype.`);
+}
+
+function isRow(value: unknown): value is ArrayLike<unknown> {
+  return Array.isArray(value) || types.isTypedArray(value);
+}
+
+/** The shape that nested arrays have if they are not ragged. */
+function outlineOf(data: unknown): Shape {
+  const shape: number[] = [];
+  for (let row = data; isRow(row); row = row[0]) {
+    if (shape.push(row.length) > MAX_RANK) {
+      throw new RangeError(`tensor: the data nests deeper than ${MAX_RANK} levels. Flatten it.`);
+    }
+  }
+  return shape;
+}
+
+function forEachScalar(data: unknown, shape: Shape, take: (value: Scalar) => void): void {
+  const position: number[] = [];
+  const where = () => `data${position.map((index) => `[${index}]`).join('')}`;
+
+  const visit = (value: unknown): void => {
+    const depth = position.length;
+    const isExpected =
+      depth < shape.length ? isRow(value) && value.length === shape[depth] : !isRow(value);
+    if (!isExpected) {
+      throw new TypeError(
+        `tensor: the data is ragged. Its first elements give the shape ${showShape(shape)}, but ` +
+          `${where()} is ${show(value)}. Pad the rows to one length.`,
+      );
+    }
+    if (isRow(value)) {
+      for (let index = 0; index < value.length; index++) {
+        position[depth] = index;
+        visit(value[index]);
+      }
+      position.length = depth;
+    } else if (
+      typeof value === 'number' ||
+      typeof value === 'boolean' ||
+      typeof value === 'bigint'
+    ) {
+      take(value);
+    } else {
+      throw new TypeError(
+        `tensor: ${where()} is ${show(value)}. Pass a number, nested arrays of numbers or a typed array.`,
+      );
+    }
+  };
+  visit(data);
+}
+
+/** Flattens nested data into an array that loses nothing which `dtype` can hold. */
+function flatten(data: unknown, shape: Shape, dtype: DType): TypedArray {
+  const count = numelOf(shape);
+  let filled = 0;
+  if (dtype === 'int64') {
+    const integers = new BigInt64Array(count);
+    forEachScalar(data, shape, (value) => {
+      const whole = typeof value === 'bigint' ? value : Math.trunc(Number(value));
+      checkFits('tensor', whole, dtype);
+      integers[filled++] = BigInt(whole);
+    });
+    return integers;
+  }
+
+  const numbers = dtype === 'float32' ? new Float32Array(count) : new Float64Array(count);
+  forEachScalar(data, shape, (value) => {
+    checkFits('tensor', Number(value), dtype);
+    numbers[filled++] = Number(value);
+  });
+  return numbers;
+}
+
+function dtypeOfArray(array: NodeJS.TypedArray): DType | undefined {
+  return DTYPE_OF_ARRAY[array[Symbol.toStringTag]];
+}
+
+function upload(values: NodeJS.TypedArray, target: View): void {
+  const valuesDType = dtypeOfArray(values) ?? target.dtype;
+  const needsCast = valuesDType !== target.dtype;
+  const first = needsCast ? View.allocate(hostBackend, valuesDType, [values.length]) : target;
+  first.backend.call(() => native().write(first.storage.buffer, 0, values));
+  if (needsCast) copyPieces([{ from: first, to: target, count: values.length }]);
+}
+
+/** Copies a user's data to a device. Call it inside `withTemporaries`. */
+export function viewOfData(
+  data: unknown,
+  backend: Backend,
+  wanted: { shape?: Shape; dtype?: DType },
+): View {
+  const isTyped = types.isTypedArray(data);
+  const ownDType = isTyped ? dtypeOfArray(data) : undefined;
+  if (isTyped && !ownDType && !wanted.dtype) {
+    throw new TypeError(
+      `tensor: there is no dtype for a ${data[Symbol.toStringTag]}. ` +
+        `Say what to convert it to, as in { dtype: 'int64' }.`,
+    );
+  }
+
+  const dtype = wanted.dtype ?? ownDType ?? 'float32';
+  const outline = outlineOf(data);
+  const values = isTyped && ownDType ? data : flatten(data, outline, dtype);
+  const shape = wanted.shape ?? outline;
+  if (numelOf(shape) !== values.length) {
+    throw new RangeError(
+      `tensor: the shape ${showShape(shape)} has ${numelOf(shape)} elements, but the data has ` +
+        `${values.length}. Make them agree.`,
+    );
+  }
+
+  const view = View.allocate(backend, dtype, shape);
+  if (values.length > 0 && backend !== metaBackend) upload(values, view);
+  return view;
+}

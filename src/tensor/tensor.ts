@@ -1,0 +1,87 @@
+/** The public tensor. Its methods check their arguments and leave the work to other files. */
+import { checkOptions } from '../core/checks';
+import { gpuDevice, type DeviceLike } from '../core/device';
+import { showShape } from '../core/shape';
+import { checkOneTarget, parseTarget, type MoveTarget } from '../core/target';
+import type { Weak } from '../native/types';
+import { checkTransferOptions, TRANSFER_OPTIONS, type TransferOptions } from '../runtime/copy';
+import { withTemporaries } from '../runtime/scope';
+import { TensorHandle } from './handle';
+import type { TypedArray } from './host-data';
+import { nest, readElements, type NestedNumbers } from './read';
+import { Batch, checkHasData, orderFor, publishTransfer, transferView } from './transfer';
+
+/** A handle on an array of numbers on one device. */
+export class Tensor extends TensorHandle {
+  /**
+   * Moves and casts with this tensor.
+   * @internal
+   */
+  gradient: Tensor | undefined = undefined;
+  /**
+   * Optimizer state, which moves with this tensor and keeps its dtype. Its optimizer owns it.
+   * @internal
+   */
+  followers: Weak<Tensor>[] | undefined = undefined;
+
+  /** A new tensor on a device, in a dtype, or both. It shares storage when nothing changes. */
+  to(target: MoveTarget, ...extra: never[]): Tensor {
+    checkOneTarget(extra);
+    const startedAt = performance.now();
+    const order = orderFor(this.view, parseTarget('to', target));
+    checkHasData(order.view, order.backend, () => this.path());
+    const moved = withTemporaries(
+      () => new Tensor(transferView(order.view, order.backend, order.dtype)),
+    );
+    publishTransfer([order], startedAt);
+    return moved;
+  }
+
+  /** As `to('cpu')`. */
+  cpu(): Tensor {
+    return this.to('cpu');
+  }
+
+  /** As `to`, for a GPU: the first unless told. */
+  cuda(index?: DeviceLike): Tensor {
+    return this.to(gpuDevice('cuda', index));
+  }
+
+  /** As `to`, copying off the main thread. It records no gradient. */
+  async toAsync(target: MoveTarget, options: TransferOptions = {}): Promise<Tensor> {
+    checkOptions('toAsync', options, TRANSFER_OPTIONS);
+    checkTransferOptions('toAsync', options);
+    const order = orderFor(this.view, parseTarget('toAsync', target));
+    checkHasData(order.view, order.backend, () => this.path());
+    return new Batch([order]).runAsync(options, ([view]) => new Tensor(view));
+  }
+
+  /** A copy of a CPU tensor's elements. Half types come as float32, and bool as bytes. */
+  toTypedArray(): TypedArray {
+    if (this.device.type === 'cuda') {
+      throw new TypeError(`toTypedArray: this tensor is on ${this.device}. Call cpu() first.`);
+    }
+    return readElements('toTypedArray', this.view);
+  }
+
+  /** The elements as nested arrays of numbers, from any device. */
+  toArray(): NestedNumbers {
+    return nest(readElements('toArray', this.view), this.view.shape);
+  }
+
+  /** The only element, from any device. */
+  item(): number {
+    if (this.numel !== 1) {
+      throw new RangeError(
+        `item: a tensor of shape ${showShape(this.shape)} has ${this.numel} elements, not one. ` +
+          'Use toArray().',
+      );
+    }
+    return Number(readElements('item', this.view)[0]);
+  }
+
+  /** A new handle on the same storage that records no gradient. */
+  detach(): Tensor {
+    return new Tensor(this.view);
+  }
+}

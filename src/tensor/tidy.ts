@@ -1,0 +1,44 @@
+/** Releasing tensors by scope. */
+import { checkFunction, isThenable, show } from '../core/checks';
+import { withScope, type Scoped } from '../runtime/scope';
+import { forEachLeaf } from './containers';
+import { TensorHandle } from './handle';
+import type { Tensor } from './tensor';
+
+const NOTHING: ReadonlySet<Scoped> = new Set();
+
+function tensorsIn(result: unknown): ReadonlySet<Scoped> {
+  if (typeof result !== 'object' || result === null) return NOTHING;
+  if (isThenable(result)) {
+    // The function goes on without its tensors, and its failure would hide this error.
+    result.then(undefined, () => undefined);
+    throw new TypeError(
+      'tidy is synchronous, but its function returned a promise. ' +
+        'In asynchronous code, declare tensors with `using`.',
+    );
+  }
+  const found = new Set<Scoped>();
+  forEachLeaf(result, (leaf) => {
+    if (leaf instanceof TensorHandle) found.add(leaf);
+  });
+  return found;
+}
+
+/**
+ * Runs `action` and releases the tensors that it made, except those that it returns (also in arrays,
+ * Maps and plain objects), those that a module's field or an optimizer holds, and those kept.
+ */
+export function tidy<T>(action: () => T): T {
+  checkFunction('tidy', 'its argument', action);
+  return withScope(action, tensorsIn);
+}
+
+/** Exempts a tensor from every `tidy`, and returns it. */
+export function keep<T extends Tensor>(tensor: T): T {
+  if (!(tensor instanceof TensorHandle)) {
+    throw new TypeError(`keep: expected a Tensor, not ${show(tensor)}. Keep each one by itself.`);
+  }
+  // Reading the view refuses a tensor that is already gone.
+  tensor.kept = Boolean(tensor.view);
+  return tensor;
+}

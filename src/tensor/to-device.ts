@@ -1,0 +1,28 @@
+/** Moving the tensors inside ordinary data. */
+import { device, type DeviceLike } from '../core/device';
+import { forEachLeaf, withReplacements } from './containers';
+import { Tensor } from './tensor';
+import { Batch, checkHasData, orderFor } from './transfer';
+
+/**
+ * A copy of `value` with every tensor in its nested arrays, plain objects and Maps moved to a
+ * device, as one batch. As with `to`, each is a new handle. `value` itself is not changed.
+ */
+export function toDevice<T>(value: T, target: DeviceLike): T {
+  const destination = { device: device(target), dtype: undefined };
+  const found = new Set<Tensor>();
+  forEachLeaf(value, (leaf) => {
+    if (leaf instanceof Tensor) found.add(leaf);
+  });
+
+  const tensors = [...found];
+  const orders = tensors.map((tensor) => {
+    const order = orderFor(tensor.view, destination);
+    checkHasData(order.view, order.backend, () => tensor.path());
+    return order;
+  });
+  const moved = new Batch(orders).run(
+    (views) => new Map(views.map((view, index) => [tensors[index], new Tensor(view)])),
+  );
+  return withReplacements(value, moved) as T;
+}

@@ -1,0 +1,124 @@
+/** Copies of single views and loose batches on other devices. Modules move by a transaction. */
+import type { DType } from '../core/dtype';
+import { showShape } from '../core/shape';
+import type { Target } from '../core/target';
+import { metaBackend, type Backend } from '../runtime/backend';
+import { copyPieces, type TransferOptions } from '../runtime/copy';
+import { backendFor } from '../runtime/devices';
+import { asDense, denseCopy } from '../runtime/launch';
+import { withTemporaries } from '../runtime/scope';
+import { Shipment, type Order } from '../runtime/shipment';
+import { freeingInBackground } from '../runtime/storage';
+import { transferChannel } from '../runtime/transfer-channel';
+import { View } from '../runtime/view';
+
+/** Refuses to give a real device a tensor that has no values. */
+export function checkHasData(view: View, backend: Backend, name: () => string | undefined): void {
+  if (!view.storage.lacksData || backend === metaBackend) return;
+  const subject = name() ?? `a ${view.dtype}${showShape(view.shape)} tensor`;
+  throw new TypeError(
+    `Cannot move ${subject} from meta to ${backend.device}: it has no data. ` +
+      'Give it values first, with loadModel().',
+  );
+}
+
+export function orderFor(view: View, target: Target): Order {
+  const backend = target.device ? backendFor(target.device) : view.backend;
+  return { view, backend, dtype: target.dtype ?? view.dtype };
+}
+
+function changesNothing({ view, backend, dtype }: Order): boolean {
+  return view.backend === backend && view.dtype === dtype;
+}
+
+/** Tells subscribers of the orders that changed device. */
+export function publishTransfer(orders: readonly Order[], startedAt: number): void {
+  if (!transferChannel.hasSubscribers) return;
+  const moved = orders.filter(({ view, backend }) => view.backend !== backend);
+  if (moved.length === 0) return;
+  transferChannel.publish({
+    from: [...new Set(moved.map(({ view }) => view.backend.device))],
+    to: [...new Set(moved.map(({ backend }) => backend.device))],
+    bytes: moved.reduce((sum, { view }) => sum + view.nbytes, 0),
+    milliseconds: performance.now() - startedAt,
+  });
+}
+
+/**
+ * The view on a device and in a dtype: itself if it is already so, and otherwise a copy. Call it
+ * inside `withTemporaries`.
+ */
+export function transferView(view: View, backend: Backend, dtype: DType = view.dtype): View {
+  if (changesNothing({ view, backend, dtype })) return view;
+  if (view.backend === backend) return denseCopy(view, dtype);
+  checkHasData(view, backend, () => undefined);
+
+  const { numel } = view;
+  if (numel === 0 || backend === metaBackend) return View.allocate(backend, dtype, view.shape);
+
+  // No kernel can run on a file, so a strided view of one is made dense after it has arrived.
+  const source = view.storage.file ? view : asDense(view);
+  const to = View.allocate(backend, dtype, [source.span]);
+  copyPieces([{ from: source, to, count: source.span }]);
+  return asDense(to.with(source.shape, source.isDense ? undefined : source.strides));
+}
+
+/** Copies many views as one batch, and gives the results to `adopt`, which must retain them. */
+export class Batch {
+  private readonly startedAt = performance.now();
+  private readonly orders: readonly Order[];
+  private readonly shipment: Shipment;
+
+  constructor(orders: readonly Order[]) {
+    for (const { view, backend } of orders) checkHasData(view, backend, () => undefined);
+
+    let compacted: Order[] = [];
+    this.shipment = withTemporaries(() => {
+      compacted = orders.map(compact);
+      return new Shipment(compacted.filter((order) => !changesNothing(order)));
+    });
+    this.orders = compacted;
+  }
+
+  run<T>(adopt: (views: View[]) => T): T {
+    try {
+      this.shipment.deliver();
+      return this.finish(adopt);
+    } finally {
+      this.shipment.release();
+    }
+  }
+
+  /** A view that is written to meanwhile is copied again at the end. */
+  async runAsync<T>(options: TransferOptions, adopt: (views: View[]) => T): Promise<T> {
+    // The shipment holds only what it copies, and the caller may dispose the rest while we wait.
+    const shared = this.orders.filter(changesNothing).map(({ view }) => view.storage);
+    for (const storage of shared) storage.retain();
+    try {
+      await this.shipment.deliverAsync(options);
+      this.shipment.deliver();
+      return this.finish(adopt);
+    } finally {
+      await freeingInBackground(() => {
+        this.shipment.release();
+        for (const storage of shared) storage.release();
+      });
+    }
+  }
+
+  private finish<T>(adopt: (views: View[]) => T): T {
+    const result = adopt(
+      this.orders.map((order) =>
+        changesNothing(order) ? order.view : this.shipment.viewFor(order),
+      ),
+    );
+    publishTransfer(this.orders, this.startedAt);
+    return result;
+  }
+}
+
+/** Keeps the gaps and repeats of a strided view out of its copy. */
+function compact(order: Order): Order {
+  if (changesNothing(order) || order.view.storage.file) return order;
+  return { ...order, view: asDense(order.view) };
+}
