@@ -33,6 +33,12 @@
       "type": "loadable_module",
       "product_extension": "so",
       "sources": ["<!@(node scripts/list-sources.js addon/simulator)"],
+      "defines": ["NAPI_VERSION=8"],
+      # PTX says exactly which products are fused with a sum.
+      "cflags_cc": ["-ffp-contract=off", "-fno-math-errno"],
+      "xcode_settings": {"OTHER_CPLUSPLUSFLAGS": ["-ffp-contract=off", "-fno-math-errno"]},
+      # Its machines outlive the worker thread that happened to load it.
+      "conditions": [["OS=='linux'", {"ldflags": ["-Wl,-z,nodelete"]}]],
     },
   ],
 }

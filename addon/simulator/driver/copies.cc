@@ -1,0 +1,216 @@
+// Copying and filling. Each call returns as early as the driver's documentation allows it to.
+#include <algorithm>
+#include <cinttypes>
+#include <cstring>
+
+#include "simulator/driver/entry.h"
+#include "simulator/machine/memory.h"
+#include "simulator/machine/stream.h"
+
+using namespace sim;
+
+namespace {
+
+// Up to here an upload from pageable memory is staged and returns; a larger one waits.
+constexpr uint64_t kLargestStaged = uint64_t{64} << 10;
+
+// One end of a copy.
+struct End {
+  std::shared_ptr<Allocation> allocation;  // Null for pageable host memory.
+  uint8_t* bytes;
+
+  uint8_t flip() const { return allocation ? allocation->region.flip : 0; }
+};
+
+End endWithin(const std::shared_ptr<Allocation>& allocation, uint64_t address, uint64_t size) {
+  if (!allocation || !allocation->region.holds(address, size)) {
+    fail(CUDA_ERROR_INVALID_VALUE,
+         format("%" PRIu64 " bytes from %s do not lie in one allocation: the first is %s", size,
+                hex(address).c_str(), describeAddress(address).c_str()));
+  }
+  return {allocation, allocation->region.at(address)};
+}
+
+End deviceEnd(const Context& context, uint64_t address, uint64_t size) {
+  End end = endWithin(findAllocation(address), address, size);
+  if (!isVisible(*end.allocation, context)) {
+    fail(CUDA_ERROR_INVALID_VALUE,
+         "the context cannot reach " + hex(address) + ", which is " + describeAddress(address));
+  }
+  return end;
+}
+
+End hostEnd(const void* pointer, uint64_t size) {
+  const auto address = reinterpret_cast<uint64_t>(pointer);
+  require(pointer != nullptr && !isDeviceAddress(address), CUDA_ERROR_INVALID_VALUE,
+          "the host's end of the copy is null or device memory");
+  if (const auto pinned = findAllocation(address)) return endWithin(pinned, address, size);
+  return {nullptr, static_cast<uint8_t*>(const_cast<void*>(pointer))};
+}
+
+void copyBytes(uint8_t* __restrict target, const uint8_t* __restrict source, uint64_t size,
+               uint8_t flip) {
+  for (uint64_t index = 0; index < size; ++index) {
+    target[index] = source[index] ^ flip;
+  }
+}
+
+Marker queueCopy(Lock& lock, const std::shared_ptr<Stream>& stream, const End& target,
+                 const End& source, uint64_t size, const std::shared_ptr<void>& keep = nullptr) {
+  stream->context->machine->admit(kSimCopy);
+  Work work;
+  if (target.allocation) work.uses.push_back(target.allocation);
+  if (source.allocation) work.uses.push_back(source.allocation);
+  const uint8_t flip = target.flip() ^ source.flip();
+  work.run = [to = target.bytes, from = source.bytes, size, flip, keep] {
+    copyBytes(to, from, size, flip);
+  };
+  return enqueue(lock, stream, std::move(work));
+}
+
+void waitFor(Lock& lock, const Marker& marker) {
+  runUpTo(lock, marker);
+  marker.stream->context->throwIfLost();
+}
+
+void upload(Lock& lock, CUdeviceptr address, const void* pointer, uint64_t size, CUstream handle,
+            bool synchronous) {
+  const auto stream = ownStream(handle);
+  if (size == 0) return;
+  const End target = deviceEnd(*stream->context, address, size);
+  End source = hostEnd(pointer, size);
+
+  if (!source.allocation && size <= kLargestStaged) {
+    const auto staged = std::make_shared<std::vector<uint8_t>>(source.bytes, source.bytes + size);
+    source.bytes = staged->data();
+    queueCopy(lock, stream, target, source, size, staged);
+  } else {
+    const Marker end = queueCopy(lock, stream, target, source, size);
+    if (synchronous || !source.allocation) waitFor(lock, end);
+  }
+  SimStats& stats = stream->context->machine->stats;
+  ++stats.uploads;
+  stats.bytesUploaded += size;
+}
+
+void download(Lock& lock, void* pointer, CUdeviceptr address, uint64_t size, CUstream handle,
+              bool synchronous) {
+  const auto stream = ownStream(handle);
+  if (size == 0) return;
+  const End source = deviceEnd(*stream->context, address, size);
+  const End target = hostEnd(pointer, size);
+
+  const Marker end = queueCopy(lock, stream, target, source, size);
+  if (synchronous || !target.allocation) waitFor(lock, end);
+  SimStats& stats = stream->context->machine->stats;
+  ++stats.downloads;
+  stats.bytesDownloaded += size;
+}
+
+void copyOnDevices(Lock& lock, const std::shared_ptr<Stream>& stream, const End& target,
+                   const End& source, uint64_t size) {
+  const bool overlap = target.allocation == source.allocation &&
+                       target.bytes < source.bytes + size && source.bytes < target.bytes + size;
+  require(!overlap, CUDA_ERROR_INVALID_VALUE, "the source and the target overlap");
+  queueCopy(lock, stream, target, source, size);
+  if (target.allocation->context != source.allocation->context) {
+    ++stream->context->machine->stats.peerCopies;
+  }
+}
+
+// As on real hardware, this needs no peer access.
+End peerEnd(CUcontext handle, uint64_t address, uint64_t size) {
+  const auto context = lookUpContext(handle);
+  context->throwIfLost();
+  End end = deviceEnd(*context, address, size);
+  require(end.allocation->context == context, CUDA_ERROR_INVALID_VALUE,
+          "the memory does not belong to the context that was given with it");
+  return end;
+}
+
+template <class Value>
+CUresult fill(CUdeviceptr address, Value value, uint64_t count, CUstream handle) {
+  return entry([&](Lock& lock) {
+    const auto stream = ownStream(handle);
+    if (count == 0) return;
+    require(address % sizeof(Value) == 0, CUDA_ERROR_INVALID_VALUE, "the address is misaligned");
+    require(count <= UINT64_MAX / sizeof(Value), CUDA_ERROR_INVALID_VALUE, "the count overflows");
+    const End target = deviceEnd(*stream->context, address, count * sizeof(Value));
+
+    Work work;
+    work.uses.push_back(target.allocation);
+    const auto stored = static_cast<Value>(target.flip() ? ~value : value);
+    work.run = [first = reinterpret_cast<Value*>(target.bytes), count, stored] {
+      std::fill_n(first, count, stored);
+    };
+    enqueue(lock, stream, std::move(work));
+  });
+}
+
+CUresult copyWithinReach(CUdeviceptr target, CUdeviceptr source, size_t size, CUstream handle) {
+  return entry([&](Lock& lock) {
+    const auto stream = ownStream(handle);
+    if (size == 0) return;
+    const Context& context = *stream->context;
+    copyOnDevices(lock, stream, deviceEnd(context, target, size), deviceEnd(context, source, size),
+                  size);
+  });
+}
+
+}  // namespace
+
+SIM_EXPORT CUresult cuMemcpyHtoD_v2(CUdeviceptr target, const void* source, size_t size) {
+  return entry([&](Lock& lock) { upload(lock, target, source, size, nullptr, true); });
+}
+
+SIM_EXPORT CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr target, const void* source, size_t size,
+                                         CUstream stream) {
+  return entry([&](Lock& lock) { upload(lock, target, source, size, stream, false); });
+}
+
+SIM_EXPORT CUresult cuMemcpyDtoH_v2(void* target, CUdeviceptr source, size_t size) {
+  return entry([&](Lock& lock) { download(lock, target, source, size, nullptr, true); });
+}
+
+SIM_EXPORT CUresult cuMemcpyDtoHAsync_v2(void* target, CUdeviceptr source, size_t size,
+                                         CUstream stream) {
+  return entry([&](Lock& lock) { download(lock, target, source, size, stream, false); });
+}
+
+SIM_EXPORT CUresult cuMemcpyDtoD_v2(CUdeviceptr target, CUdeviceptr source, size_t size) {
+  return copyWithinReach(target, source, size, nullptr);
+}
+
+SIM_EXPORT CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr target, CUdeviceptr source, size_t size,
+                                         CUstream stream) {
+  return copyWithinReach(target, source, size, stream);
+}
+
+SIM_EXPORT CUresult cuMemcpyPeerAsync(CUdeviceptr target, CUcontext targetContext,
+                                      CUdeviceptr source, CUcontext sourceContext, size_t size,
+                                      CUstream handle) {
+  return entry([&](Lock& lock) {
+    const auto stream = anyStream(handle);
+    if (size == 0) return;
+    copyOnDevices(lock, stream, peerEnd(targetContext, target, size),
+                  peerEnd(sourceContext, source, size), size);
+  });
+}
+
+SIM_EXPORT CUresult cuMemsetD8_v2(CUdeviceptr address, unsigned char value, size_t count) {
+  return fill(address, value, count, nullptr);
+}
+
+SIM_EXPORT CUresult cuMemsetD32_v2(CUdeviceptr address, unsigned value, size_t count) {
+  return fill(address, value, count, nullptr);
+}
+
+SIM_EXPORT CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t count,
+                                    CUstream stream) {
+  return fill(address, value, count, stream);
+}
+
+SIM_EXPORT CUresult cuMemsetD32Async(CUdeviceptr address, unsigned value, size_t count,
+                                     CUstream stream) {
+  return fill(address, value, count, stream);
+}

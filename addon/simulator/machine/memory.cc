@@ -1,0 +1,170 @@
+#include "simulator/machine/memory.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cinttypes>
+#include <cstdlib>
+#include <cstring>
+#include <new>
+
+namespace sim {
+namespace {
+
+constexpr uint64_t kAlignment = 256;  // All that cuMemAlloc promises.
+constexpr uint64_t kGap = uint64_t{64} << 10;
+constexpr uint64_t kLargestArena = uint64_t{256} << 30;
+constexpr uint64_t kSmallestMapping = uint64_t{128} << 10;
+constexpr uint64_t kReleaseStep = uint64_t{4} << 20;
+
+// The addresses of device memory: reserved from the host, and never readable by it.
+struct Arena {
+  uint64_t start = 0;
+  uint64_t end = 0;
+  uint64_t cursor = 0;
+};
+
+uint8_t* mapPages(uint64_t size, int protection) {
+  void* pages = mmap(nullptr, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return pages == MAP_FAILED ? nullptr : static_cast<uint8_t*>(pages);
+}
+
+Arena reserveArena() {
+  for (uint64_t size = kLargestArena; size > kGap; size /= 2) {
+    const auto start = reinterpret_cast<uint64_t>(mapPages(size, PROT_NONE));
+    if (start != 0) return {start, start + size, start};
+  }
+  return {};
+}
+
+Arena& arena() {
+  static Arena instance = reserveArena();
+  return instance;
+}
+
+uint64_t endOf(const Allocation& allocation) {
+  return allocation.region.start + allocation.region.size;
+}
+
+// The first place from `from` on that has room, or 0.
+uint64_t findRoom(uint64_t from, uint64_t size) {
+  const auto& allocations = state().allocations;
+  auto next = allocations.lower_bound(from);
+  if (next != allocations.begin()) from = std::max(from, endOf(*std::prev(next)->second));
+
+  for (;; ++next) {
+    const uint64_t start = (from + kGap + kAlignment - 1) / kAlignment * kAlignment;
+    const uint64_t end = start + size + kGap;
+    if (end > arena().end) return 0;
+    if (next == allocations.end() || end <= next->first) return start;
+    from = endOf(*next->second);
+  }
+}
+
+bool isMapping(const Allocation& allocation) {
+  return allocation.kind == Allocation::Kind::kPinned || allocation.region.size >= kSmallestMapping;
+}
+
+}  // namespace
+
+Allocation::Allocation(std::shared_ptr<Context> owner, Kind kind, uint64_t size)
+    : context(std::move(owner)), kind(kind) {
+  region.size = size;
+  region.bytes = isMapping(*this) ? mapPages(size, PROT_READ | PROT_WRITE)
+                                  : static_cast<uint8_t*>(std::calloc(size, 1));
+  if (!region.bytes) throw std::bad_alloc();
+#ifdef MADV_HUGEPAGE
+  if (isMapping(*this)) madvise(region.bytes, size, MADV_HUGEPAGE);
+#endif
+
+  if (kind == Kind::kPinned) {
+    region.start = reinterpret_cast<uint64_t>(region.bytes);
+    std::memset(region.bytes, kPoison, size);
+  } else {
+    region.flip = kPoison;
+  }
+}
+
+Allocation::~Allocation() {
+  if (!isMapping(*this)) {
+    std::free(region.bytes);
+    return;
+  }
+  // In steps, since the system makes other threads' mmap wait for each one.
+  for (uint64_t done = 0; done < region.size; done += kReleaseStep) {
+    munmap(region.bytes + done, std::min(kReleaseStep, region.size - done));
+  }
+}
+
+void mapAllocation(const std::shared_ptr<Allocation>& allocation) {
+  Region& region = allocation->region;
+  if (allocation->kind != Allocation::Kind::kPinned) {
+    region.start = findRoom(arena().cursor, region.size);
+    if (region.start == 0) region.start = findRoom(arena().start, region.size);
+    require(region.start != 0, CUDA_ERROR_OUT_OF_MEMORY, "the simulator has no addresses left");
+    arena().cursor = endOf(*allocation);
+  }
+  state().allocations.emplace(region.start, allocation);
+  if (allocation->kind == Allocation::Kind::kDevice) {
+    allocation->context->device->used += region.size;
+  }
+}
+
+void unmapAllocations(Lock& lock, Allocations allocations) {
+  for (const auto& allocation : allocations) {
+    if (allocation->freed) continue;
+    allocation->freed = true;
+    state().allocations.erase(allocation->region.start);
+    if (allocation->kind == Allocation::Kind::kDevice) {
+      allocation->context->device->used -= allocation->region.size;
+    }
+  }
+  const Unlocked unlocked(lock);
+  allocations.clear();
+}
+
+std::shared_ptr<Allocation> findAllocation(uint64_t address) {
+  const auto after = state().allocations.upper_bound(address);
+  if (after == state().allocations.begin()) return nullptr;
+  const auto& allocation = std::prev(after)->second;
+  return allocation->region.holds(address, 1) ? allocation : nullptr;
+}
+
+bool isDeviceAddress(uint64_t address) {
+  return address >= arena().start && address < arena().end;
+}
+
+bool isVisible(const Allocation& allocation, const Context& context) {
+  if (allocation.kind != Allocation::Kind::kPinned) return context.reaches(*allocation.context);
+  const bool portable = (allocation.pinnedFlags & CU_MEMHOSTALLOC_PORTABLE) != 0;
+  const bool mapped = (allocation.pinnedFlags & CU_MEMHOSTALLOC_DEVICEMAP) != 0;
+  return mapped && (portable || allocation.context.get() == &context);
+}
+
+std::string describeAddress(uint64_t address) {
+  const auto describe = [](const char* relation, uint64_t distance, const Allocation& allocation) {
+    const Context& context = *allocation.context;
+    return format("%" PRIu64 " bytes %s the %" PRIu64 "-byte %s of GPU %td at %s", distance,
+                  relation, allocation.region.size,
+                  allocation.kind == Allocation::Kind::kPinned ? "pinned buffer" : "allocation",
+                  context.device - context.machine->devices.data(),
+                  hex(allocation.region.start).c_str());
+  };
+
+  const auto& allocations = state().allocations;
+  const auto after = allocations.upper_bound(address);
+  if (after != allocations.begin()) {
+    const Allocation& before = *std::prev(after)->second;
+    if (address < endOf(before)) return describe("into", address - before.region.start, before);
+    if (address - endOf(before) < kGap / 2) {
+      return describe("past the end of", address - endOf(before), before);
+    }
+  }
+  if (after != allocations.end() && after->first - address <= kGap / 2) {
+    return describe("before", after->first - address, *after->second);
+  }
+  return isDeviceAddress(address) ? "in memory that was freed or never allocated"
+                                  : "not device memory";
+}
+
+}  // namespace sim

@@ -1,0 +1,132 @@
+// Everything that the simulated driver knows. One lock guards all of it, and is let go for whatever
+// takes time: copying, running a kernel, compiling, and giving memory back to the system.
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "simulator/control.h"
+#include "simulator/error.h"
+
+namespace sim {
+
+using Lock = std::unique_lock<std::mutex>;
+
+// The value of an opaque handle. It is never reused, so a stale handle is always caught.
+using Handle = uintptr_t;
+
+class Allocation;
+struct Context;
+struct Event;
+struct Function;
+struct Module;
+struct Stream;
+
+struct Device {
+  uint64_t capacity = 0;
+  uint64_t used = 0;
+  int retains = 0;
+  Handle context = 0;
+  bool loseNextContext = false;
+};
+
+struct InjectedFailure {
+  SimCall call;
+  uint64_t passesLeft;
+};
+
+struct Machine {
+  CUdevice firstDevice = 0;  // Its devices' handles count up from here.
+  std::vector<Device> devices;
+  std::thread::id maker;
+  bool peerAccess = true;
+  bool initialized = false;
+  SimStats stats{};
+  std::map<int, InjectedFailure> failures;
+
+  // Throws if a test asked for this call to fail.
+  void admit(SimCall call);
+};
+
+struct Context {
+  Handle handle = 0;
+  std::shared_ptr<Machine> machine;
+  Device* device = nullptr;
+  std::optional<Error> lost;
+  std::vector<Handle> peers;  // The contexts whose memory this one may reach.
+  // The default stream comes first. A destroyed stream stays until its work is done.
+  std::vector<std::shared_ptr<Stream>> streams;
+
+  // The first such error is what every later call returns.
+  void lose(const Error& error);
+  void throwIfLost() const;
+  bool reaches(const Context& other) const;
+};
+
+struct State {
+  std::mutex mutex;
+  std::condition_variable workDone;
+  Handle nextHandle = 0x1000;
+
+  std::map<int, std::shared_ptr<Machine>> machines;
+  std::map<Handle, std::shared_ptr<Context>> contexts;
+  std::map<Handle, std::shared_ptr<Stream>> streams;
+  std::map<Handle, std::shared_ptr<Event>> events;
+  std::map<Handle, std::shared_ptr<Module>> modules;
+  std::map<Handle, std::shared_ptr<Function>> functions;
+  std::map<uint64_t, std::shared_ptr<Allocation>> allocations;  // By first address.
+};
+
+// Never destroyed, since other threads may still call while the process exits.
+State& state();
+
+// Lets go of the lock for a scope.
+class Unlocked {
+ public:
+  explicit Unlocked(Lock& lock) : lock_(lock) { lock_.unlock(); }
+  ~Unlocked() { lock_.lock(); }
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+
+ private:
+  Lock& lock_;
+};
+
+// What simLoseContext loses a context with.
+Error lostOnRequest();
+
+// The machine that this thread enumerates.
+std::shared_ptr<Machine> selectedMachine();
+
+// The machine that a device handle belongs to.
+std::shared_ptr<Machine> machineOf(CUdevice device);
+
+template <class Pointer>
+Handle handleOf(Pointer pointer) {
+  return reinterpret_cast<Handle>(pointer);
+}
+
+template <class Object, class Pointer>
+std::shared_ptr<Object> lookUp(const std::map<Handle, std::shared_ptr<Object>>& table,
+                               Pointer pointer) {
+  const auto found = table.find(handleOf(pointer));
+  require(found != table.end(), CUDA_ERROR_INVALID_HANDLE,
+          "the handle was never made, or has been destroyed");
+  return found->second;
+}
+
+// Files an object under a new handle.
+template <class Pointer, class Object>
+Pointer publish(std::map<Handle, std::shared_ptr<Object>>& table, std::shared_ptr<Object> object) {
+  const Handle handle = state().nextHandle++;
+  table.emplace(handle, std::move(object));
+  return reinterpret_cast<Pointer>(handle);
+}
+
+}  // namespace sim

@@ -1,0 +1,158 @@
+// control.h for JavaScript: the same library is also a Node-API module. src/native/simulator.ts
+// describes what it exports.
+
+// Weak, so that a program other than Node can load the library too.
+#define NAPI_EXTERN __attribute__((weak, visibility("default")))
+#include <node_api.h>
+
+#include <array>
+#include <initializer_list>
+#include <utility>
+#include <vector>
+
+#include "simulator/control.h"
+
+namespace {
+
+constexpr uint32_t kMaxDevices = 1024;
+
+// An argument of the wrong type reads as 0, which no call can do harm with.
+class Arguments {
+ public:
+  Arguments(napi_env env, napi_callback_info info) : env_(env) {
+    size_t count = values_.size();
+    napi_get_cb_info(env, info, &count, values_.data(), nullptr, nullptr);
+  }
+
+  int integer(size_t position) const { return static_cast<int>(read(values_[position])); }
+  uint64_t count(size_t position) const { return read(values_[position]); }
+
+  std::vector<uint64_t> counts(size_t position) const {
+    uint32_t length = 0;
+    napi_get_array_length(env_, values_[position], &length);
+    std::vector<uint64_t> result;
+    for (uint32_t index = 0; index < length && index < kMaxDevices; ++index) {
+      napi_value element = nullptr;
+      napi_get_element(env_, values_[position], index, &element);
+      result.push_back(read(element));
+    }
+    return result;
+  }
+
+  bool flag(size_t position) const {
+    bool result = false;
+    napi_get_value_bool(env_, values_[position], &result);
+    return result;
+  }
+
+ private:
+  uint64_t read(napi_value value) const {
+    int64_t result = 0;
+    napi_get_value_int64(env_, value, &result);
+    return result < 0 ? 0 : result;
+  }
+
+  napi_env env_;
+  std::array<napi_value, 3> values_{};
+};
+
+napi_value number(napi_env env, uint64_t value) {
+  napi_value result = nullptr;
+  napi_create_double(env, static_cast<double>(value), &result);
+  return result;
+}
+
+napi_value record(napi_env env, std::initializer_list<std::pair<const char*, uint64_t>> fields) {
+  napi_value result = nullptr;
+  napi_create_object(env, &result);
+  for (const auto& [name, value] : fields) {
+    napi_set_named_property(env, result, name, number(env, value));
+  }
+  return result;
+}
+
+void* cleanupToken(int machine) {
+  return reinterpret_cast<void*>(static_cast<intptr_t>(machine));
+}
+
+void destroyAtExit(void* token) {
+  simDestroyMachine(static_cast<int>(reinterpret_cast<intptr_t>(token)));
+}
+
+napi_value createMachine(napi_env env, napi_callback_info info) {
+  const Arguments arguments(env, info);
+  const std::vector<uint64_t> memory = arguments.counts(0);
+  const int machine =
+      simCreateMachine(memory.data(), static_cast<int>(memory.size()), arguments.flag(1));
+  // For a worker that ends without disposing of it.
+  napi_add_env_cleanup_hook(env, destroyAtExit, cleanupToken(machine));
+  return number(env, machine);
+}
+
+napi_value destroyMachine(napi_env env, napi_callback_info info) {
+  const int machine = Arguments(env, info).integer(0);
+  napi_remove_env_cleanup_hook(env, destroyAtExit, cleanupToken(machine));
+  simDestroyMachine(machine);
+  return nullptr;
+}
+
+napi_value stats(napi_env env, napi_callback_info info) {
+  SimStats counts;
+  simReadStats(Arguments(env, info).integer(0), &counts);
+  return record(env, {{"uploads", counts.uploads},
+                      {"downloads", counts.downloads},
+                      {"peerCopies", counts.peerCopies},
+                      {"bytesUploaded", counts.bytesUploaded},
+                      {"bytesDownloaded", counts.bytesDownloaded},
+                      {"launches", counts.launches},
+                      {"synchronizations", counts.synchronizations}});
+}
+
+napi_value resources(napi_env env, napi_callback_info info) {
+  SimResources counts;
+  simReadResources(Arguments(env, info).integer(0), &counts);
+  return record(env, {{"contexts", counts.contexts},
+                      {"allocations", counts.allocations},
+                      {"allocatedBytes", counts.allocatedBytes},
+                      {"pinnedAllocations", counts.pinnedAllocations},
+                      {"pinnedBytes", counts.pinnedBytes},
+                      {"streams", counts.streams},
+                      {"events", counts.events},
+                      {"modules", counts.modules}});
+}
+
+napi_value startFailing(napi_env env, napi_callback_info info) {
+  const Arguments arguments(env, info);
+  const auto call = static_cast<SimCall>(arguments.integer(1));
+  return number(env, simStartFailing(arguments.integer(0), call, arguments.count(2)));
+}
+
+napi_value stopFailing(napi_env env, napi_callback_info info) {
+  const Arguments arguments(env, info);
+  simStopFailing(arguments.integer(0), arguments.integer(1));
+  return nullptr;
+}
+
+napi_value loseContext(napi_env env, napi_callback_info info) {
+  const Arguments arguments(env, info);
+  simLoseContext(arguments.integer(0), arguments.integer(1));
+  return nullptr;
+}
+
+}  // namespace
+
+NAPI_MODULE_INIT() {
+  const std::pair<const char*, napi_callback> functions[] = {{"createMachine", createMachine},
+                                                             {"destroyMachine", destroyMachine},
+                                                             {"stats", stats},
+                                                             {"resources", resources},
+                                                             {"startFailing", startFailing},
+                                                             {"stopFailing", stopFailing},
+                                                             {"loseContext", loseContext}};
+  for (const auto& [name, callback] : functions) {
+    napi_value function = nullptr;
+    napi_create_function(env, name, NAPI_AUTO_LENGTH, callback, nullptr, &function);
+    napi_set_named_property(env, exports, name, function);
+  }
+  return exports;
+}

@@ -1,0 +1,63 @@
+/** Loads the simulator's controls. The same library is also the driver that the addon opens. */
+import path from 'node:path';
+import { BUILD_FOLDER } from './addon';
+
+export const SIMULATOR_PATH = path.join(BUILD_FOLDER, 'simulated_cuda.so');
+
+/** The kinds of driver call that can be made to fail, in the order of `SimCall`. */
+export const FAILABLE_CALLS = ['allocate', 'copy', 'launch', 'pin'] as const;
+
+/** Counts of the driver calls that succeeded, over all of a simulation's GPUs. */
+export interface SimulationStats {
+  uploads: number;
+  downloads: number;
+  peerCopies: number;
+  bytesUploaded: number;
+  bytesDownloaded: number;
+  launches: number;
+  /** Waits for a stream, an event or a whole GPU. */
+  synchronizations: number;
+}
+
+/** What the simulated driver has handed out and not had back. */
+export interface SimulationResources {
+  contexts: number;
+  allocations: number;
+  allocatedBytes: number;
+  pinnedAllocations: number;
+  pinnedBytes: number;
+  streams: number;
+  events: number;
+  modules: number;
+}
+
+/** `addon/simulator/control.h` explains each of these. */
+export interface SimulatorControls {
+  createMachine(memory: readonly number[], peerAccess: boolean): number;
+  destroyMachine(machine: number): void;
+  stats(machine: number): SimulationStats;
+  resources(machine: number): SimulationResources;
+  startFailing(machine: number, call: number, after: number): number;
+  stopFailing(machine: number, failure: number): void;
+  loseContext(machine: number, deviceIndex: number): void;
+}
+
+let controls: SimulatorControls | undefined;
+
+function load(): SimulatorControls {
+  const loaded = { exports: {} };
+  try {
+    process.dlopen(loaded, SIMULATOR_PATH);
+  } catch (cause) {
+    throw new Error(
+      `module-device could not load its simulator (${(cause as Error).message}). Install scripts ` +
+        'may have been skipped, or it was built on another system. Run `npm rebuild module-device`.',
+      { cause },
+    );
+  }
+  return loaded.exports as SimulatorControls;
+}
+
+export function simulator(): SimulatorControls {
+  return (controls ??= load());
+}
