@@ -26,6 +26,15 @@
       "libraries": ["-ldl"],
       # Neither changes a result. Without them, a loop with a square root or a choice stays scalar.
       "cflags_cc": ["-fno-math-errno", "-fno-trapping-math"],
+      "actions": [
+        {
+          "action_name": "embed_ptx",
+          "inputs": ["scripts/embed-ptx.js", "<!@(node scripts/embed-ptx.js)"],
+          "outputs": ["<(INTERMEDIATE_DIR)/ptx.cc"],
+          "action": ["node", "scripts/embed-ptx.js", "<@(_outputs)"],
+          "process_outputs_as_sources": 1,
+        },
+      ],
     },
     {
       # A library with the CUDA driver's ABI. It shares no code with the addon.

@@ -1,0 +1,47 @@
+// Puts one of our kernels on a GPU's compute stream.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "cuda/compute_context.h"
+#include "cuda/kernels/geometry.h"
+
+namespace md::cuda {
+
+struct KernelName {
+  const char* ptx;
+  const char* entry;
+};
+
+struct Geometry {
+  int64_t blocks;
+  int threads;
+};
+
+// Enough blocks for `count` threads.
+inline Geometry coverThreads(int64_t count) {
+  return {divideUp(count, kBlockThreads), kBlockThreads};
+}
+
+// Every kernel takes one structure, which the driver copies before this returns.
+template <typename Parameters>
+void queue(ComputeContext& context, KernelName kernel, Geometry geometry, Parameters parameters) {
+  // Kernels loop over the work that is left, so no size can exceed the limits of a grid.
+  constexpr int64_t kBlocksPerMultiProcessor = 128;
+  const int64_t limit = kBlocksPerMultiProcessor * context.properties().multiProcessorCount;
+  const auto blocks = static_cast<unsigned>(std::min(geometry.blocks, limit));
+
+  FunctionHandle function = context.function(kernel.ptx, kernel.entry);
+  void* arguments[] = {&parameters};
+  MD_CUDA_CALL(context.driver(), cuLaunchKernel, function, blocks, 1, 1, geometry.threads, 1, 1, 0,
+               context.computeStream(), arguments, nullptr);
+}
+
+// Kernels take device addresses as pointers. The host never follows them.
+template <typename T = void>
+T* asPointer(DevicePointer address) {
+  return reinterpret_cast<T*>(address);
+}
+
+}  // namespace md::cuda
