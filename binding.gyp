@@ -2,17 +2,17 @@
   "variables": {
     # CI passes -Werror and the sanitizers here. A user's newer compiler must not fail the install.
     "extra_flags": "<!(node -p \"process.env.MODULE_DEVICE_BUILD_FLAGS ?? ''\")",
-    "compiler_flags": ["-std=c++17", "-Wall", "-Wextra", "-fvisibility=hidden", "<@(extra_flags)"],
+    "compiler_flags": ["-std=c++17", "-Wall", "-Wextra", "-fvisibility=hidden"],
   },
   "target_defaults": {
     "include_dirs": ["addon"],
     "cflags_cc!": ["-fno-exceptions", "-fno-rtti", "-std=gnu++17", "-std=gnu++20"],
-    "cflags_cc": ["<@(compiler_flags)"],
+    "cflags_cc": ["<@(compiler_flags)", "<@(extra_flags)"],
     "ldflags": ["<@(extra_flags)"],
     "xcode_settings": {
       "GCC_ENABLE_CPP_EXCEPTIONS": "YES",
       "GCC_ENABLE_CPP_RTTI": "YES",
-      "OTHER_CPLUSPLUSFLAGS": ["<@(compiler_flags)"],
+      "OTHER_CPLUSPLUSFLAGS": ["<@(compiler_flags)", "<@(extra_flags)"],
     },
   },
   "targets": [
