@@ -2,7 +2,7 @@
 import { checkNumber } from '../core/checks';
 import { CPU } from '../core/device';
 import { isFloat, type DType } from '../core/dtype';
-import { bytesOf, checkShape, type Shape } from '../core/shape';
+import { checkShape, type Shape } from '../core/shape';
 import { parseTensorOptions, type TensorOptions } from '../core/target';
 import { metaBackend, type Backend } from '../runtime/backend';
 import { backendFor } from '../runtime/devices';
@@ -95,7 +95,6 @@ export function arange(start: number, end: number, options?: TensorOptions): Ten
 
   const count = Math.ceil(end - start);
   return create('arange', [count], options, (backend, dtype, shape) => {
-    bytesOf(shape, dtype);
     if (count === 0 || backend === metaBackend) return View.allocate(backend, dtype, shape);
     checkFits('arange', start, dtype);
     checkFits('arange', start + count - 1, dtype);

@@ -1,0 +1,91 @@
+/** Names of devices. Whether one exists on this machine is the runtime's business. */
+import { inspect } from 'node:util';
+import { show } from './checks';
+
+/** The kinds of device. `meta` holds shapes and no data; `mps` has no back end. */
+export type DeviceType = 'cpu' | 'cuda' | 'meta' | 'mps';
+
+/** A `Device`, its name (`'cuda:1'`), or the index of a CUDA device. */
+export type DeviceLike = Device | string | number;
+
+/** A place where tensors live. Devices are interned, so `===` compares them. */
+export interface Device {
+  readonly type: DeviceType;
+  /** Which GPU. Only CUDA devices have an index. */
+  readonly index: number | undefined;
+  toString(): string;
+  toJSON(): string;
+}
+
+class InternedDevice implements Device {
+  constructor(
+    readonly type: DeviceType,
+    readonly index: number | undefined,
+  ) {
+    Object.freeze(this);
+  }
+
+  toString(): string {
+    return this.index === undefined ? this.type : `${this.type}:${this.index}`;
+  }
+
+  toJSON(): string {
+    return this.toString();
+  }
+
+  [inspect.custom](): string {
+    return this.toString();
+  }
+}
+
+export const CPU: Device = new InternedDevice('cpu', undefined);
+export const META: Device = new InternedDevice('meta', undefined);
+
+const devicesByName = new Map<string, Device>([
+  ['cpu', CPU],
+  ['meta', META],
+  ['mps', new InternedDevice('mps', undefined)],
+]);
+
+export const DEVICE_FORMS = `'cpu', 'cuda', 'cuda:N', 'meta', 'mps', a CUDA index or a Device`;
+
+function cudaDevice(index: number): Device | undefined {
+  if (!Number.isSafeInteger(index) || index < 0) return undefined;
+  const name = `cuda:${index}`;
+  if (!devicesByName.has(name)) {
+    // The absolute value, so that -0 becomes 0.
+    devicesByName.set(name, new InternedDevice('cuda', Math.abs(index)));
+  }
+  return devicesByName.get(name);
+}
+
+/** The device that `spec` names, if it names one. */
+export function parseDevice(spec: unknown): Device | undefined {
+  if (spec instanceof InternedDevice) return spec;
+  if (typeof spec === 'number') return cudaDevice(spec);
+  if (typeof spec !== 'string') return undefined;
+
+  const name = spec.trim().toLowerCase();
+  const known = devicesByName.get(name);
+  if (known) return known;
+  if (name === 'cuda') return cudaDevice(0);
+  const match = /^cuda:(0|[1-9]\d*)$/.exec(name);
+  return match ? cudaDevice(Number(match[1])) : undefined;
+}
+
+/**
+ * The device named by `'cpu'`, `'cuda'`, `'cuda:1'`, `'meta'`, `'mps'` or a CUDA index, in any
+ * letter case. It does not check that the device exists.
+ */
+export function device(spec: DeviceLike): Device {
+  const parsed = parseDevice(spec);
+  if (parsed) return parsed;
+  throw new TypeError(`${show(spec)} is not a device. Use ${DEVICE_FORMS}.`);
+}
+
+/** As `device`, where only a GPU will do. */
+export function gpuDevice(caller: string, spec: DeviceLike = 0): Device {
+  const parsed = device(spec);
+  if (parsed.type === 'cuda') return parsed;
+  throw new TypeError(`${caller}: ${parsed} is not a CUDA device. Pass 'cuda:N' or an index.`);
+}

@@ -1,0 +1,196 @@
+/** The library's errors. Each has a stable code, keeps its facts as fields, and ends with a remedy. */
+import type { Device } from './device';
+import { showBytes } from './size';
+
+/** An operation was given tensors on different devices. */
+export class DeviceMismatchError extends Error {
+  override readonly name = 'DeviceMismatchError';
+  readonly code = 'ERR_DEVICE_MISMATCH';
+  readonly operation: string;
+  /** The two devices, in the order of the message. */
+  readonly devices: readonly [Device, Device];
+  /** The path of the parameter or buffer involved, if there is one. */
+  readonly path: string | undefined;
+
+  constructor(facts: {
+    operation: string;
+    devices: readonly [Device, Device];
+    path?: string;
+    /** The device of the tensor that `path` names. */
+    pathDevice?: Device;
+    remedy: string;
+  }) {
+    const [first, second] = facts.devices;
+    const named = facts.path ? `, where ${facts.path} is on ${facts.pathDevice ?? first}` : '';
+    super(
+      'Expected all tensors to be on the same device, but found at least two devices, ' +
+        `${first} and ${second}! This was in ${facts.operation}${named}. ${facts.remedy}`,
+    );
+    this.operation = facts.operation;
+    this.devices = facts.devices;
+    this.path = facts.path;
+  }
+}
+
+/** The state of a device's memory when a request failed, in bytes. */
+export interface MemoryFacts {
+  device: Device;
+  requested: number;
+  allocated: number;
+  reserved: number;
+  free: number;
+  total: number;
+}
+
+/** A device has no room, even after unreachable tensors were reclaimed. The process carries on. */
+export class OutOfMemoryError extends Error implements MemoryFacts {
+  override readonly name = 'OutOfMemoryError';
+  readonly code = 'ERR_OUT_OF_MEMORY';
+  readonly device: Device;
+  readonly requested: number;
+  readonly allocated: number;
+  readonly reserved: number;
+  readonly free: number;
+  readonly total: number;
+
+  constructor(
+    facts: MemoryFacts,
+    remedy = 'Release tensors sooner with tidy() or dispose(), or lower the batch size.',
+  ) {
+    super(
+      `Out of memory on ${facts.device}: tried to allocate ${showBytes(facts.requested)}, ` +
+        `with ${showBytes(facts.allocated)} allocated, ${showBytes(facts.reserved)} reserved ` +
+        `and ${showBytes(facts.free)} free of ${showBytes(facts.total)}. ${remedy}`,
+    );
+    this.device = facts.device;
+    this.requested = facts.requested;
+    this.allocated = facts.allocated;
+    this.reserved = facts.reserved;
+    this.free = facts.free;
+    this.total = facts.total;
+  }
+}
+
+/** A device cannot be used on this machine. */
+export class DeviceUnavailableError extends Error {
+  override readonly name = 'DeviceUnavailableError';
+  readonly code = 'ERR_DEVICE_UNAVAILABLE';
+
+  constructor(
+    readonly device: Device,
+    readonly reason: string,
+  ) {
+    super(`${device} is not available. ${reason}`);
+  }
+}
+
+/** A module's compatibility check refused a move. Nothing was copied. */
+export class DeviceCompatibilityError extends Error {
+  override readonly name = 'DeviceCompatibilityError';
+  readonly code = 'ERR_DEVICE_COMPATIBILITY';
+  readonly device: Device;
+  /** The name of the class whose check refused. */
+  readonly moduleClass: string;
+  readonly reason: string;
+
+  constructor(facts: { device: Device; moduleClass: string; reason: string; remedy?: string }) {
+    const reason = /[.!?]$/.test(facts.reason) ? facts.reason : `${facts.reason}.`;
+    const remedy = facts.remedy ? ` ${facts.remedy}` : '';
+    super(`${facts.moduleClass} cannot move to ${facts.device}: ${reason}${remedy}`);
+    this.device = facts.device;
+    this.moduleClass = facts.moduleClass;
+    this.reason = facts.reason;
+  }
+}
+
+/** A checkpoint cannot be read or written, or does not fit the model. */
+export class CheckpointError extends Error {
+  override readonly name = 'CheckpointError';
+  readonly code = 'ERR_CHECKPOINT';
+  /** The file at fault. A state dict in memory has none. */
+  readonly file: string | undefined;
+  /** The tensor at fault, if one is. */
+  readonly key: string | undefined;
+  readonly reason: string;
+
+  constructor(facts: {
+    file?: string;
+    key?: string;
+    reason: string;
+    remedy: string;
+    cause?: unknown;
+  }) {
+    super(
+      `${facts.file ?? 'State dict'}: ${facts.reason}. ${facts.remedy}`,
+      facts.cause === undefined ? undefined : { cause: facts.cause },
+    );
+    this.file = facts.file;
+    this.key = facts.key;
+    this.reason = facts.reason;
+  }
+}
+
+/** A call to the CUDA driver failed. */
+export class CudaError extends Error {
+  override readonly name = 'CudaError';
+  readonly code = 'ERR_CUDA';
+  /** The driver function, such as `cuLaunchKernel`. */
+  readonly call: string;
+  readonly result: number;
+  /** The result's name, such as `CUDA_ERROR_ILLEGAL_ADDRESS`. */
+  readonly resultName: string;
+  /** Whether the GPU, with every tensor on it, is gone for the rest of the process. */
+  readonly deviceLost: boolean;
+  /** What else the driver said, such as the compiler's log for PTX that it refused. */
+  readonly log: string;
+
+  constructor(facts: {
+    call: string;
+    result: number;
+    resultName: string;
+    deviceLost: boolean;
+    log: string;
+  }) {
+    const log = facts.log ? `: ${facts.log.trim().replace(/\.$/, '')}` : '';
+    const remedy = facts.deviceLost
+      ? 'The device is lost, with every tensor on it. Carry on with the CPU, or restart the process.'
+      : 'The device is still usable. If this repeats, run `npx module-device doctor`.';
+    super(`${facts.call} failed with ${facts.resultName} (${facts.result})${log}. ${remedy}`);
+    this.call = facts.call;
+    this.result = facts.result;
+    this.resultName = facts.resultName;
+    this.deviceLost = facts.deviceLost;
+    this.log = facts.log;
+  }
+}
+
+/** A tensor or module was used after it was released. */
+export class DisposedError extends Error {
+  override readonly name = 'DisposedError';
+  readonly code = 'ERR_DISPOSED';
+
+  constructor(
+    /** What was used. */
+    readonly subject: string,
+    remedy = 'Dispose it later or, if tidy() released it, return it or keep() it.',
+  ) {
+    super(`${subject} was used after it was disposed. ${remedy}`);
+  }
+}
+
+/** A module was asked to move while another move of its tree was under way. */
+export class ModuleBusyError extends Error {
+  override readonly name = 'ModuleBusyError';
+  readonly code = 'ERR_MODULE_BUSY';
+
+  constructor(
+    /** The module's class. */
+    readonly subject: string,
+    readonly operation: string,
+  ) {
+    super(
+      `${subject} is busy: ${operation} cannot start while a move of its tensors is pending or ` +
+        'running its hooks. Await that move first, or queue behind it with toAsync().',
+    );
+  }
+}
