@@ -88,6 +88,16 @@ enum Function : int32_t {
 MD_ELEMENTWISE(MD_ROW_TYPE)
 #undef MD_ROW_TYPE
 
+struct RowSignature {
+  int inputs;
+  Domain domain;
+};
+
+// The same facts for the host, by Launch::function.
+#define MD_SIGNATURE(Name, ...) {Name##Row::kInputs, Name##Row::kDomain},
+constexpr RowSignature kRowSignatures[] = {MD_ELEMENTWISE(MD_SIGNATURE)};
+#undef MD_SIGNATURE
+
 // Whether Row::apply may be instantiated for T, which is float, int32_t, int64_t or bool.
 template <typename Row, typename T>
 constexpr bool kRowAccepts = accepts(Row::kDomain, std::is_same_v<T, float>  ? DType::kFloat32

@@ -102,15 +102,8 @@ int checkCopy(const Operand& out, const Operand& in) {
 }
 
 int checkElementwise(const Launch& launch) {
-  struct Signature {
-    int inputs;
-    Domain domain;
-  };
-#define MD_SIGNATURE(Name, ...) {Name##Row::kInputs, Name##Row::kDomain},
-  static constexpr Signature kSignatures[] = {MD_ELEMENTWISE(MD_SIGNATURE)};
-#undef MD_SIGNATURE
   require(launch.function >= 0 && launch.function < kFunctionCount, "no such function");
-  const auto [inputs, domain] = kSignatures[launch.function];
+  const auto [inputs, domain] = kRowSignatures[launch.function];
   const Operand& out = launch.operands[0];
   const DType dtype = inputDType(launch);
   require(accepts(domain, dtype), "the function does not take this dtype");

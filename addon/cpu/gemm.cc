@@ -1,0 +1,164 @@
+// Blocks a product for the caches. How the depth is cut depends on nothing but the depth, so an
+// element's value is the same however threads divide the result.
+#include "cpu/gemm.h"
+
+#include <algorithm>
+
+#include "cpu/convert.h"
+#include "cpu/scratch.h"
+#include "cpu/thread_pool.h"
+
+namespace md::cpu {
+namespace {
+
+constexpr int64_t kPackedDepth = 512;
+
+// The rows of `a` that are made float32 and contiguous at a time, when they are not so already.
+constexpr int64_t kStagedRows = 48;
+
+// The rows of a half-precision result that are kept in float32 until their sums are complete.
+constexpr int64_t kHalfRows = 480;
+
+// The size of the fewest equal parts of `total` that are about `limit` or less.
+int64_t evenPart(int64_t total, int64_t limit, int64_t multiple) {
+  return total <= limit ? total : roundUp(divideUp(total, divideUp(total, limit)), multiple);
+}
+
+// Writes the product to `sums`, in float32. `packed` and `staged` are working memory.
+void sumPacked(const Loops& loops, const Product& product, const float* bias, float* sums,
+               int64_t sumsStride, int64_t depthStep, float* packed, float* staged) {
+  const bool direct = product.dtype() == DType::kFloat32 && product.a.columnStride == 1;
+  const int64_t rowStep = direct ? product.rows : kStagedRows;
+  for (int64_t k = 0; k < product.depth; k += depthStep) {
+    const int64_t depth = std::min(depthStep, product.depth - k);
+    loops.pack(packed, product.b.from(k, 0), depth, product.columns);
+    for (int64_t row = 0; row < product.rows; row += rowStep) {
+      const int64_t rows = std::min(rowStep, product.rows - row);
+      Matrix a = product.a.from(row, k);
+      if (!direct) {
+        loops.copyMatrix(staged, depth, a, rows, depth);
+        a = {staged, DType::kFloat32, depth, 1};
+      }
+      float* out = sums + row * sumsStride;
+      loops.multiply({out, sumsStride, static_cast<const float*>(a.data), a.rowStride, packed,
+                      k == 0 ? bias : out, k == 0 ? 0 : sumsStride, rows, product.columns, depth});
+    }
+  }
+}
+
+void storeSums(const Product& product, const float* sums, int64_t stride) {
+  for (int64_t row = 0; row < product.rows; ++row) {
+    convert(product.outAt(row, 0), product.dtype(), sums + row * stride, DType::kFloat32,
+            product.columns);
+  }
+}
+
+}  // namespace
+
+Product Product::block(int64_t row, int64_t column, int64_t height, int64_t width) const {
+  return {outAt(row, column),
+          outStride,
+          a.from(row, 0),
+          b.from(0, column),
+          bias == nullptr ? nullptr : advance(bias, dtype(), column),
+          std::min(height, rows - row),
+          std::min(width, columns - column),
+          depth};
+}
+
+void multiplyPacked(const Loops& loops, const Product& product) {
+  const bool halves = product.dtype() != DType::kFloat32;
+  const int64_t depth = evenPart(product.depth, kPackedDepth, kMaxLanes);
+  const int64_t widest = std::min<int64_t>(loops.packFloats / depth, 1024);
+  const int64_t width = roundUp(evenPart(product.columns, widest, loops.panelWidth), kMaxLanes);
+  const int64_t height = halves ? evenPart(product.rows, kHalfRows, kStagedRows) : product.rows;
+
+  const Scratch scratch((width + kStagedRows) * depth + width + (halves ? height * width : 0));
+  float* packed = scratch.data();
+  float* staged = packed + width * depth;
+  float* biasBuffer = staged + kStagedRows * depth;
+  float* sums = biasBuffer + width;
+
+  for (int64_t column = 0; column < product.columns; column += width) {
+    for (int64_t row = 0; row < product.rows; row += height) {
+      const Product block = product.block(row, column, height, width);
+      const float* bias = block.bias == nullptr
+                              ? nullptr
+                              : readFloats(biasBuffer, block.bias, block.dtype(), block.columns);
+      if (halves) {
+        sumPacked(loops, block, bias, sums, width, depth, packed, staged);
+        storeSums(block, sums, width);
+      } else {
+        auto* out = static_cast<float*>(block.out);
+        sumPacked(loops, block, bias, out, block.outStride, depth, packed, staged);
+      }
+    }
+  }
+}
+
+// The transposed result is b^T a^T, in which the two have changed roles.
+void multiplyShort(const Loops& loops, const Product& product) {
+  constexpr int64_t kDepth = 2048;
+  constexpr int64_t kColumns = 960;
+  const int64_t stride = roundUp(product.rows, kMaxLanes);
+  const int64_t depth = evenPart(product.depth, kDepth, kMaxLanes);
+  const int64_t width = evenPart(product.columns, kColumns, kStagedRows);
+
+  const Scratch scratch((depth + width) * stride);
+  float* packed = scratch.data();
+  float* sums = packed + depth * stride;
+
+  for (int64_t column = 0; column < product.columns; column += width) {
+    const Product block = product.block(0, column, product.rows, width);
+    const Product flipped{sums,    stride,        block.b.transposed(), block.a.transposed(),
+                          nullptr, block.columns, block.rows,           block.depth};
+    sumPacked(loops, flipped, nullptr, sums, stride, depth, packed, nullptr);
+    loops.copyMatrix(static_cast<float*>(block.out), block.outStride,
+                     {sums, DType::kFloat32, 1, stride}, block.rows, block.columns);
+    for (int64_t row = 0; block.bias != nullptr && row < block.rows; ++row) {
+      loops.map[kFunctionAdd](block.outAt(row, 0), block.outAt(row, 0), block.bias, block.columns);
+    }
+  }
+}
+
+void multiplyFewRows(const Loops& loops, const Product& product) {
+  constexpr int64_t kSide = 4096;
+  const bool dots = product.b.rowStride == 1;
+  const int64_t depthStep = std::min(product.depth, kSide);
+  const int64_t width = roundUp(std::min(product.columns, kSide), kMaxLanes);
+
+  const Scratch scratch(product.rows * (width + depthStep));
+  float* sums = scratch.data();
+  float* x = sums + product.rows * width;
+
+  for (int64_t column = 0; column < product.columns; column += width) {
+    const Product block = product.block(0, column, product.rows, width);
+    if (block.bias == nullptr) {
+      std::fill_n(sums, block.rows * width, 0.0F);
+    } else {
+      loops.copyMatrix(sums, width, {block.bias, block.dtype(), 0, 1}, block.rows, block.columns);
+    }
+    for (int64_t k = 0; k < block.depth; k += depthStep) {
+      const int64_t depth = std::min(depthStep, block.depth - k);
+      loops.copyMatrix(x, depth, block.a.from(0, k), block.rows, depth);
+      // Several rows take turns at a slice of `b`, so that it comes from memory only once.
+      const int64_t slices = dots ? block.columns : depth;
+      const int64_t step = block.rows == 1 ? slices : 4;
+      for (int64_t at = 0; at < slices; at += step) {
+        const int64_t count = std::min(step, slices - at);
+        for (int64_t row = 0; row < block.rows; ++row) {
+          float* out = sums + row * width;
+          const float* factors = x + row * depth;
+          if (dots) {
+            loops.dotColumns(out + at, factors, block.b.from(k, at), depth, count);
+          } else {
+            loops.combineRows(out, factors + at, block.b.from(k + at, 0), count, block.columns);
+          }
+        }
+      }
+    }
+    storeSums(block, sums, width);
+  }
+}
+
+}  // namespace md::cpu

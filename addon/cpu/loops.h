@@ -1,0 +1,107 @@
+// The inner loops, which simd/ builds once for each instruction set. They run on one thread, and on
+// dense float32 unless they say otherwise. The rest of this folder cuts launches up to fit them.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/dtype.h"
+#include "kernels/elementwise.h"
+#include "kernels/optimizers.h"
+
+namespace md::cpu {
+
+inline void* advance(void* data, DType dtype, int64_t elements) {
+  return static_cast<char*>(data) + elements * sizeOf(dtype);
+}
+
+inline const void* advance(const void* data, DType dtype, int64_t elements) {
+  return static_cast<const char*>(data) + elements * sizeOf(dtype);
+}
+
+// A strided matrix whose sizes are given elsewhere.
+struct Matrix {
+  const void* data;
+  DType dtype;
+  int64_t rowStride;
+  int64_t columnStride;
+
+  Matrix from(int64_t row, int64_t column) const {
+    const void* corner = advance(data, dtype, row * rowStride + column * columnStride);
+    return {corner, dtype, rowStride, columnStride};
+  }
+
+  Matrix transposed() const { return {data, dtype, columnStride, rowStride}; }
+};
+
+// out[rows, columns] = a[rows, depth] b[depth, columns] + addend, with `b` as Loops::pack left it.
+struct BlockProduct {
+  float* out;
+  int64_t outStride;
+  const float* a;
+  int64_t aStride;
+  const float* packed;
+  const float* addend;  // May be null, or `out`.
+  int64_t addendStride;
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+};
+
+// The floats in the widest vector of any instruction set.
+constexpr int64_t kMaxLanes = 16;
+
+// A row of the elementwise table. `out` may be an input.
+using MapLoop = void (*)(void* out, const void* a, const void* b, int64_t count);
+
+struct Loops {
+  const char* name;
+  int64_t panelWidth;  // The columns that `multiply` computes at once.
+  int64_t packFloats;  // How much packed data stays in the level 2 cache of such processors.
+
+  MapLoop map[kFunctionCount];
+  void (*choose)(void* out, const Bool* condition, const void* a, const void* b, int64_t count,
+                 int64_t elementSize);
+  // To and from either half type.
+  void (*widenHalves)(float* out, const void* in, DType dtype, int64_t count);
+  void (*narrowToHalves)(void* out, DType dtype, const float* in, int64_t count);
+
+  double (*sum)(const float* in, int64_t count);
+  float (*max)(const float* in, int64_t count);  // NaN if any element is.
+  // `out` may be `in`.
+  void (*softmax)(float* out, const float* in, int64_t rows, int64_t columns);
+  void (*logSoftmax)(float* out, const float* in, int64_t rows, int64_t columns);
+  void (*layerNorm)(float* out, const float* in, int64_t rows, int64_t columns, const float* weight,
+                    const float* bias, float epsilon);
+
+  // From here to combineRows, a Matrix is of any float dtype.
+  void (*copyMatrix)(float* out, int64_t outStride, const Matrix& in, int64_t rows,
+                     int64_t columns);
+  // Needs room for `depth` times `columns`, rounded up to kMaxLanes.
+  void (*pack)(float* packed, const Matrix& b, int64_t depth, int64_t columns);
+  void (*multiply)(const BlockProduct& product);
+  // out[columns] += x[depth] b[depth, columns], where b's columns, or its rows, are contiguous.
+  void (*dotColumns)(float* out, const float* x, const Matrix& b, int64_t depth, int64_t columns);
+  void (*combineRows)(float* out, const float* x, const Matrix& b, int64_t depth, int64_t columns);
+
+  // Each writes `blocks` whole random blocks, starting with number `first`.
+  void (*uniform)(float* out, uint64_t seed, uint64_t draw, int64_t first, int64_t blocks,
+                  DType dtype);
+  void (*normal)(float* out, uint64_t seed, uint64_t draw, int64_t first, int64_t blocks);
+
+  // `velocity` may be null.
+  void (*sgd)(SgdStep step, float* parameter, const float* gradient, float* velocity,
+              int64_t count);
+  void (*adamW)(AdamWStep step, float* parameter, const float* gradient, float* mean,
+                float* variance, int64_t count);
+};
+
+extern const Loops kPortableLoops;
+#ifdef __x86_64__
+extern const Loops kAvx2Loops;
+extern const Loops kAvx512Loops;
+#endif
+
+// Those of the instruction set in use.
+const Loops& loops();
+
+}  // namespace md::cpu

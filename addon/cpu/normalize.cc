@@ -1,0 +1,53 @@
+// Softmax, log-softmax and layer norm.
+#include <algorithm>
+
+#include "cpu/convert.h"
+#include "cpu/kernels.h"
+#include "cpu/loops.h"
+#include "cpu/scratch.h"
+#include "cpu/thread_pool.h"
+
+namespace md::cpu {
+
+void normalize(const Launch& launch) {
+  const Operand& out = launch.operands[0];
+  const Operand& in = launch.operands[1];
+  const DType dtype = out.dtype;
+  const bool halves = dtype != DType::kFloat32;
+  const bool affine = launch.kernel == Kernel::kLayerNorm;
+  const int64_t columns = out.shape[1];
+  // Rows go in groups that stay in the level 1 cache through their several passes.
+  const int64_t group = itemsPerGrain(kCostlyGrain, columns);
+  const Loops& inner = loops();
+
+  parallelFor(out.shape[0], group, [&](int64_t begin, int64_t end) {
+    const Scratch scratch(halves ? (2 + group) * columns : 0);
+    float* const buffer = halves ? scratch.data() + 2 * columns : nullptr;
+    const auto readVector = [&](int operand, int64_t slot) {
+      float* place = halves ? scratch.data() + slot * columns : nullptr;
+      return affine ? readFloats(place, launch.operands[operand].data, dtype, columns) : nullptr;
+    };
+    const float* weight = readVector(2, 0);
+    const float* bias = readVector(3, 1);
+
+    for (int64_t row = begin; row < end; row += group) {
+      const int64_t rows = std::min(group, end - row);
+      const int64_t count = rows * columns;
+      const float* source =
+          readFloats(buffer, advance(in.data, dtype, row * columns), dtype, count);
+      void* place = advance(out.data, dtype, row * columns);
+      float* result = halves ? buffer : static_cast<float*>(place);
+      if (affine) {
+        const auto epsilon = static_cast<float>(launch.scalars[0]);
+        inner.layerNorm(result, source, rows, columns, weight, bias, epsilon);
+      } else if (launch.kernel == Kernel::kSoftmax) {
+        inner.softmax(result, source, rows, columns);
+      } else {
+        inner.logSoftmax(result, source, rows, columns);
+      }
+      if (halves) convert(place, dtype, result, DType::kFloat32, count);
+    }
+  });
+}
+
+}  // namespace md::cpu

@@ -1,0 +1,57 @@
+// The loops for AVX2 with FMA: 16 registers of 8 floats.
+#include "cpu/simd/prelude.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+MD_BEGIN_TARGET("avx2,fma,f16c")
+
+namespace md::cpu {
+namespace {
+
+constexpr int64_t kLanes = 8;
+constexpr int kPanelVectors = 2;
+constexpr int64_t kPackFloats = int64_t{48} * 1024;
+using Vector = float __attribute__((vector_size(32)));
+
+MD_INLINE __m256i firstLanes(int64_t count) {
+  const __m256i lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+  return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)), lanes);
+}
+
+MD_INLINE Vector loadFirst(const float* in, int64_t count, float padding) {
+  const __m256i mask = firstLanes(count);
+  return _mm256_blendv_ps(_mm256_set1_ps(padding), _mm256_maskload_ps(in, mask),
+                          _mm256_castsi256_ps(mask));
+}
+
+MD_INLINE void storeFirst(float* out, Vector value, int64_t count) {
+  _mm256_maskstore_ps(out, firstLanes(count), value);
+}
+
+MD_INLINE Vector load(const Half* in) {
+  return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(in)));
+}
+
+MD_INLINE Vector load(const BFloat16* in) {
+  const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(in));
+  return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
+}
+
+MD_INLINE void interleave(Vector a, Vector b, Vector& low, Vector& high) {
+  const __m256 even = _mm256_unpacklo_ps(a, b);
+  const __m256 odd = _mm256_unpackhi_ps(a, b);
+  low = _mm256_permute2f128_ps(even, odd, 0x20);
+  high = _mm256_permute2f128_ps(even, odd, 0x31);
+}
+
+}  // namespace
+}  // namespace md::cpu
+
+#include "cpu/simd/table.h"
+
+MD_END_TARGET
+
+constexpr md::cpu::Loops md::cpu::kAvx2Loops = MD_LOOPS("avx2");
+
+#endif

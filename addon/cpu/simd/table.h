@@ -1,0 +1,17 @@
+// Gathers the loops of the instruction set whose primitives were defined before this file.
+#pragma once
+
+#include "cpu/simd/maps.h"
+#include "cpu/simd/packing.h"
+#include "cpu/simd/products.h"
+#include "cpu/simd/rows.h"
+
+#define MD_MAP_LOOP(Name, ...) mapFloats<md::Name##Row>,
+
+// The members of Loops, in order.
+#define MD_LOOPS(name)                                                                        \
+  {                                                                                           \
+    name, kPanelWidth, kPackFloats, {MD_ELEMENTWISE(MD_MAP_LOOP)}, choose, widenHalves,       \
+        narrowToHalves, sum, max, softmax, logSoftmax, layerNorm, copyMatrix, pack, multiply, \
+        dotColumns, combineRows, uniform, normal, sgd, adamW                                  \
+  }
