@@ -1,0 +1,8 @@
+// silu(gate) * up in one pass over memory, where two operations would take two and a temporary.
+// Compile it with: nvcc -ptx -arch=compute_50 swiglu.cu
+
+// extern "C" keeps the name that cuda.loadKernel looks for.
+extern "C" __global__ void swiglu(float* out, const float* gate, const float* up, long long count) {
+  const long long i = static_cast<long long>(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (i < count) out[i] = gate[i] / (1.0F + expf(-gate[i])) * up[i];
+}
