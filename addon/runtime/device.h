@@ -1,0 +1,142 @@
+// What a back end implements. Unless a method says otherwise, only the runtime's own thread calls
+// it, so allocators need no lock.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "kernels/launch.h"
+
+namespace md {
+
+// A host or device address.
+using Address = uint64_t;
+
+constexpr size_t kKiB = 1024;
+constexpr size_t kMiB = 1024 * kKiB;
+
+constexpr size_t roundUp(size_t value, size_t multiple) {
+  return (value + multiple - 1) / multiple * multiple;
+}
+
+struct Allocation {
+  Address address = 0;
+  size_t size = 0;        // At least what was asked for. The excess belongs to nothing else.
+  Address region = 0;     // The system's allocation that holds it. No copy may span two regions.
+  void* block = nullptr;  // The allocator's own record.
+};
+
+// Whether an allocator may take spare room from the system, to serve later requests from.
+enum class Fit { kRoomy, kTight };
+
+struct MemoryStats {
+  size_t allocated = 0;
+  size_t reserved = 0;
+  size_t peakAllocated = 0;
+
+  void addAllocated(size_t bytes) {
+    allocated += bytes;
+    if (allocated > peakAllocated) peakAllocated = allocated;
+  }
+};
+
+struct MemoryInfo {
+  size_t free = 0;
+  size_t total = 0;
+};
+
+class Allocator {
+ public:
+  virtual ~Allocator() = default;
+
+  // Gives nothing if there is no room, even after releasing the cache. `bytes` is not 0.
+  virtual std::optional<Allocation> allocate(size_t bytes, Fit fit) = 0;
+
+  // Safe while kernels that were already launched still use the memory.
+  virtual void free(const Allocation& allocation) noexcept = 0;
+
+  // `free` in two halves. `detach` is quick, and says whether there is a slow half, `giveBack`,
+  // which any thread may run.
+  virtual bool detach(const Allocation& allocation) noexcept = 0;
+  virtual void giveBack(const Allocation& allocation) noexcept = 0;
+
+  virtual void emptyCache() noexcept = 0;
+
+  const MemoryStats& stats() const { return stats_; }
+  void resetPeak() { stats_.peakAllocated = stats_.allocated; }
+
+ protected:
+  MemoryStats stats_;
+};
+
+class Accelerator;
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual Allocator& allocator() = 0;
+  virtual MemoryInfo memoryInfo() = 0;
+
+  // Runs or queues a validated launch.
+  virtual void launch(const Launch& launch) = 0;
+
+  // Waits for every launch. Throws IndexError, once, if one refused an index.
+  virtual void synchronize() = 0;
+
+  // Null if the host can address this device's memory.
+  virtual Accelerator* accelerator() { return nullptr; }
+};
+
+// A point in an accelerator's queue of kernels.
+class Fence {
+ public:
+  virtual ~Fence() = default;
+};
+
+// A queue of copies that runs beside an accelerator's kernels, with staging buffers that the host
+// fills or empties while the other is in flight. One thread uses it at a time.
+class Lane {
+ public:
+  static constexpr int kSlots = 2;
+  static constexpr size_t kSlotBytes = 2 * kMiB;
+
+  virtual ~Lane() = default;
+
+  // Throws MemoryError if the buffer cannot be made.
+  virtual std::byte* staging(int slot) = 0;
+
+  // These only queue their work. A fence or a source is this accelerator's, or one that it reaches.
+  virtual void waitFor(const Fence& fence) = 0;
+  virtual void upload(Address target, const std::byte* staged, size_t bytes) = 0;
+  virtual void download(std::byte* staged, Address source, size_t bytes) = 0;
+  virtual void copy(Address target, Accelerator& device, Address source, size_t bytes) = 0;
+
+  // `await` blocks until all that was queued before the slot's last `mark` is done.
+  virtual void mark(int slot) = 0;
+  virtual void await(int slot) = 0;
+
+  // Leaves nothing in flight, after a failure.
+  virtual void drain() noexcept = 0;
+};
+
+// A device whose memory the host reaches only through copies.
+class Accelerator : public Device, public std::enable_shared_from_this<Accelerator> {
+ public:
+  Accelerator* accelerator() final { return this; }
+
+  // Marks the end of the kernels launched so far.
+  virtual std::unique_ptr<Fence> fence() = 0;
+
+  // Throws IndexError, once, if a kernel that has finished refused an index.
+  virtual void reportBadIndex() = 0;
+
+  // Any thread may call these three.
+  virtual void warmUp() noexcept = 0;
+  virtual std::unique_ptr<Lane> makeLane() = 0;
+  virtual bool reaches(Accelerator& source) = 0;  // Whether it copies from there without the host.
+};
+
+}  // namespace md

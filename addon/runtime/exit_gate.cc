@@ -1,0 +1,44 @@
+#include "runtime/exit_gate.h"
+
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <thread>
+
+namespace md {
+namespace {
+
+// A copy that waits behind an endless kernel must not keep the process alive.
+constexpr std::chrono::seconds kPatience{5};
+
+// Exiting concerns the whole process, so these alone are shared by all runtimes.
+std::atomic<bool> closing{false};
+std::atomic<int> holders{0};
+
+void closeGate() {
+  if (closing.exchange(true)) return;
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  while (holders > 0 && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+}  // namespace
+
+void ExitGate::arm() {
+  std::atexit(closeGate);
+}
+
+bool ExitGate::isClosing() {
+  return closing;
+}
+
+ExitGate::ExitGate() {
+  holders++;
+}
+
+ExitGate::~ExitGate() {
+  holders--;
+}
+
+}  // namespace md

@@ -1,0 +1,177 @@
+#include "runtime/host_allocator.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "runtime/system_memory.h"
+
+namespace md {
+namespace {
+
+// Larger blocks bypass malloc, which would neither return them to the system reliably nor let
+// other threads allocate while it does.
+constexpr size_t kSmallestMapped = 64 * kKiB;
+constexpr size_t kHugePage = 2 * kMiB;
+
+// Unmapping holds a lock that the main thread needs whenever its heap grows.
+constexpr size_t kUnmapSlice = 8 * kMiB;
+
+// From this size on, it is worth asking the system what it has left.
+constexpr size_t kSmallestChecked = 256 * kMiB;
+
+// Size classes are 64 bytes apart up to 1 KiB. From there on, each doubling has eight.
+constexpr int kFinestShift = 6;
+constexpr int kStepsLog2 = 3;
+
+constexpr int stepShift(size_t bytes) {
+  const int magnitude = 63 - __builtin_clzll((bytes - 1) | 1);
+  return std::max(kFinestShift, magnitude - kStepsLog2);
+}
+
+constexpr size_t stepsIn(size_t bytes) {
+  return ((bytes - 1) >> stepShift(bytes)) + 1;
+}
+
+constexpr size_t classIndex(size_t bytes) {
+  return (static_cast<size_t>(stepShift(bytes) - kFinestShift) << kStepsLog2) + stepsIn(bytes);
+}
+
+size_t wholePages(size_t size) {
+  return roundUp(size, static_cast<size_t>(sysconf(_SC_PAGESIZE)));
+}
+
+char* mapPages(size_t length) {
+  void* start = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return start == MAP_FAILED ? nullptr : static_cast<char*>(start);
+}
+
+// Huge pages take one fault where small ones take 512, but only in an aligned range.
+char* mapHugePages(size_t length) {
+  char* start = mapPages(length + kHugePage);
+  if (start == nullptr) return nullptr;
+  const auto address = reinterpret_cast<uintptr_t>(start);
+  const size_t lead = roundUp(address, kHugePage) - address;
+  if (lead > 0) munmap(start, lead);
+  munmap(start + lead + length, kHugePage - lead);
+#ifdef MADV_HUGEPAGE
+  madvise(start + lead, length, MADV_HUGEPAGE);
+#endif
+  return start + lead;
+}
+
+void* systemAllocate(size_t size) {
+  if (size < kSmallestMapped) return std::aligned_alloc(HostAllocator::kAlignment, size);
+  return size < kHugePage ? mapPages(wholePages(size)) : mapHugePages(wholePages(size));
+}
+
+void systemFree(void* block, size_t size) {
+  if (size < kSmallestMapped) {
+    std::free(block);
+    return;
+  }
+  for (size_t done = 0; done < size; done += kUnmapSlice) {
+    munmap(static_cast<char*>(block) + done, std::min(kUnmapSlice, size - done));
+  }
+}
+
+}  // namespace
+
+HostAllocator::HostAllocator() : capacity_(systemMemory().total + systemSwap()) {
+  static_assert(classIndex(kLargestCached) + 1 == kSizeClassCount);
+}
+
+HostAllocator::~HostAllocator() {
+  emptyCache();
+}
+
+std::optional<Allocation> HostAllocator::allocate(size_t bytes, Fit /*fit*/) {
+  size_t size = roundUp(bytes, kAlignment);
+  void* block = nullptr;
+  if (bytes <= kLargestCached) {
+    SizeClass& sizeClass = classOf(bytes);
+    size = sizeClass.size;
+    block = sizeClass.blocks;
+    if (block != nullptr) sizeClass.blocks = sizeClass.blocks->next;
+  }
+  if (block == nullptr) block = takeFromSystem(size);
+  if (block == nullptr) {
+    emptyCache();
+    block = takeFromSystem(size);
+  }
+  if (block == nullptr) return std::nullopt;
+
+  stats_.addAllocated(size);
+  const auto address = reinterpret_cast<Address>(block);
+  return Allocation{address, size, address, block};
+}
+
+void HostAllocator::free(const Allocation& allocation) noexcept {
+  if (allocation.size > kLargestCached) {
+    detach(allocation);
+    giveBack(allocation);
+    return;
+  }
+  SizeClass& sizeClass = classOf(allocation.size);
+  sizeClass.blocks = new (allocation.block) CachedBlock{sizeClass.blocks};
+  stats_.allocated -= allocation.size;
+  if (stats_.reserved - stats_.allocated > kCacheLimit) trimCache();
+}
+
+bool HostAllocator::detach(const Allocation& allocation) noexcept {
+  stats_.allocated -= allocation.size;
+  stats_.reserved -= allocation.size;
+  return true;
+}
+
+void HostAllocator::giveBack(const Allocation& allocation) noexcept {
+  systemFree(allocation.block, allocation.size);
+}
+
+void HostAllocator::emptyCache() noexcept {
+  for (SizeClass& sizeClass : classes_) {
+    while (sizeClass.blocks != nullptr) {
+      evict(sizeClass);
+    }
+  }
+}
+
+HostAllocator::SizeClass& HostAllocator::classOf(size_t bytes) {
+  SizeClass& sizeClass = classes_[classIndex(bytes)];
+  sizeClass.size = stepsIn(bytes) << stepShift(bytes);
+  sizeClass.lastUse = ++clock_;
+  return sizeClass;
+}
+
+void* HostAllocator::takeFromSystem(size_t size) {
+  void* block = hasRoomFor(size) ? systemAllocate(size) : nullptr;
+  if (block != nullptr) stats_.reserved += size;
+  return block;
+}
+
+bool HostAllocator::hasRoomFor(size_t size) const {
+  if (stats_.reserved + size > capacity_) return false;
+  return size < kSmallestChecked || size <= systemMemory().free + systemSwap();
+}
+
+void HostAllocator::evict(SizeClass& sizeClass) noexcept {
+  CachedBlock* block = sizeClass.blocks;
+  sizeClass.blocks = block->next;
+  stats_.reserved -= sizeClass.size;
+  systemFree(block, sizeClass.size);
+}
+
+// Drops the sizes that have gone unused for longest.
+void HostAllocator::trimCache() noexcept {
+  const auto age = [](const SizeClass& sizeClass) {
+    return sizeClass.blocks == nullptr ? UINT64_MAX : sizeClass.lastUse;
+  };
+  const auto isStaler = [&](const SizeClass& a, const SizeClass& b) { return age(a) < age(b); };
+  while (stats_.reserved - stats_.allocated > kCacheLimit) {
+    evict(*std::min_element(classes_.begin(), classes_.end(), isStaler));
+  }
+}
+
+}  // namespace md

@@ -1,0 +1,253 @@
+#include "runtime/runtime.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "kernels/catalog.h"
+#include "runtime/exit_gate.h"
+#include "runtime/host_device.h"
+
+namespace md {
+namespace {
+
+// Below this, a copy within host memory is over before it could be planned.
+constexpr size_t kSmallestPlannedCopy = 4 * kMiB;
+
+Place placeInHostMemory(const void* data) {
+  Place place;
+  place.address = reinterpret_cast<Address>(data);
+  return place;
+}
+
+template <typename Visit>
+void forEachBuffer(const CopyJob& job, Visit visit) {
+  for (const Piece& piece : job.pieces()) {
+    if (piece.source.buffer != 0) visit(piece.source.buffer);
+    visit(piece.target.buffer);
+  }
+}
+
+template <typename Predicate>
+bool usesAny(const CopyJob& job, Predicate matches) {
+  bool found = false;
+  forEachBuffer(job, [&](BufferId id) { found = found || matches(id); });
+  return found;
+}
+
+bool holdsMemory(const Buffer& buffer) {
+  return buffer.device != nullptr && buffer.bytes > 0;
+}
+
+}  // namespace
+
+Runtime::Runtime() {
+  devices_.push_back(std::make_shared<HostDevice>());
+  ExitGate::arm();
+}
+
+Runtime::~Runtime() {
+  for (const auto& job : jobs_) {
+    job->cancel();
+  }
+  jobThreads_.drain();
+  choreThreads_.drain();
+  for (const Buffer& buffer : buffers_) {
+    if (holdsMemory(buffer)) buffer.device->allocator().free(buffer.allocation);
+  }
+}
+
+void Runtime::addDevice(std::shared_ptr<Accelerator> device) {
+  devices_.push_back(std::move(device));
+  ExitGate::arm();
+}
+
+Device& Runtime::device(DeviceId id) {
+  require(id < devices_.size() && devices_[id], "the device does not exist or has been closed");
+  return *devices_[id];
+}
+
+Accelerator& Runtime::accelerator(DeviceId id) {
+  Accelerator* found = device(id).accelerator();
+  require(found != nullptr, "the device is not a GPU");
+  return *found;
+}
+
+void Runtime::warmUp(DeviceId id, Done done) {
+  choreThreads_.submit([&device = accelerator(id), done = std::move(done)] {
+    device.warmUp();
+    done();
+  });
+}
+
+void Runtime::closeDevice(DeviceId id) {
+  Accelerator& closing = accelerator(id);
+  for (const auto& job : jobs_) {
+    if (!usesAny(*job, [&](BufferId used) { return buffers_[used].device == &closing; })) continue;
+    job->cancel();
+    job->finish();
+  }
+  collectJobs();
+  choreThreads_.drain();
+
+  for (Buffer& buffer : buffers_) {
+    if (buffer.device != &closing) continue;
+    if (holdsMemory(buffer)) closing.allocator().free(buffer.allocation);
+    buffer.device = nullptr;
+  }
+  transfers_.lanes.forget(closing);
+  devices_[id].reset();
+}
+
+BufferId Runtime::allocate(DeviceId id, size_t bytes, Fit fit) {
+  Device& owner = device(id);
+  std::optional<Allocation> allocation = Allocation{};
+  if (bytes > 0) allocation = owner.allocator().allocate(bytes, fit);
+  if (!allocation) {
+    awaitFreedMemory(owner);
+    allocation = owner.allocator().allocate(bytes, fit);
+  }
+  if (!allocation) return 0;
+
+  BufferId added = 0;
+  try {
+    added = buffers_.add();
+  } catch (const std::bad_alloc&) {
+    if (bytes > 0) owner.allocator().free(*allocation);
+    return 0;
+  }
+  Buffer& buffer = buffers_[added];
+  buffer.device = &owner;
+  buffer.allocation = *allocation;
+  buffer.bytes = bytes;
+  buffer.live = true;
+  return added;
+}
+
+// Memory that the caller has freed must count as free, even if another thread still has it.
+void Runtime::awaitFreedMemory(const Device& device) {
+  const auto isFreed = [&](BufferId id) {
+    return !buffers_[id].live && buffers_[id].device == &device;
+  };
+  for (const auto& job : jobs_) {
+    if (usesAny(*job, isFreed)) job->finish();
+  }
+  collectJobs();
+  choreThreads_.drain();
+}
+
+void Runtime::free(BufferId id) {
+  buffers_.requireLive(id);
+  buffers_[id].live = false;
+  if (buffers_[id].copies == 0) release(id);
+}
+
+void Runtime::release(BufferId id) noexcept {
+  const Buffer& buffer = buffers_[id];
+  if (holdsMemory(buffer)) buffer.device->allocator().free(buffer.allocation);
+  buffers_.remove(id);
+}
+
+void Runtime::freeInBackground(const std::vector<BufferId>& ids, Done done) {
+  for (const BufferId id : ids) {
+    buffers_.requireLive(id);
+  }
+  collectJobs();
+
+  std::vector<std::pair<Allocator*, Allocation>> detached;
+  detached.reserve(ids.size());
+  for (const BufferId id : ids) {
+    Buffer& buffer = buffers_[id];
+    const bool isRepeat = !std::exchange(buffer.live, false);
+    if (isRepeat || buffer.copies > 0) continue;
+    if (holdsMemory(buffer) && buffer.device->allocator().detach(buffer.allocation)) {
+      detached.emplace_back(&buffer.device->allocator(), buffer.allocation);
+    }
+    buffers_.remove(id);
+  }
+
+  choreThreads_.submit([detached = std::move(detached), done = std::move(done)] {
+    for (const auto& [allocator, allocation] : detached) {
+      allocator->giveBack(allocation);
+    }
+    done();
+  });
+}
+
+MemoryStats Runtime::memoryStats(DeviceId id) {
+  collectJobs();
+  return device(id).allocator().stats();
+}
+
+void Runtime::emptyCache(DeviceId id) {
+  collectJobs();
+  device(id).allocator().emptyCache();
+}
+
+void Runtime::launch(DeviceId id, size_t kernel, Numbers command) {
+  Device& target = device(id);
+  const std::vector<CatalogEntry>& kernels = catalog();
+  require(kernel < kernels.size(), "the kernel does not exist");
+  launch_.kernel = kernels[kernel].kernel;
+  launch_.function = kernels[kernel].function;
+  readLaunch(command, buffers_, target, launch_);
+  validate(launch_);
+  target.launch(launch_);
+}
+
+void Runtime::write(BufferId id, uint64_t offset, const void* source, size_t bytes) {
+  copyBytes(placeInHostMemory(source), placeInBuffer(buffers_, id, offset, bytes), bytes);
+}
+
+void Runtime::read(BufferId id, uint64_t offset, void* target, size_t bytes) {
+  copyBytes(placeInBuffer(buffers_, id, offset, bytes), placeInHostMemory(target), bytes);
+}
+
+void Runtime::copyBytes(const Place& source, const Place& target, size_t bytes) {
+  if (bytes == 0) return;
+  const bool isOnHost = source.accelerator == nullptr && target.accelerator == nullptr;
+  if (isOnHost && bytes < kSmallestPlannedCopy) {
+    std::memcpy(reinterpret_cast<void*>(target.address), reinterpret_cast<void*>(source.address),
+                bytes);
+    return;
+  }
+  copyNow({Piece{0, bytes, source, target}});
+}
+
+void Runtime::copy(Numbers pieces) {
+  copyNow(readPieces(pieces, buffers_));
+}
+
+void Runtime::copyNow(std::vector<Piece> pieces) {
+  CopyJob job(std::move(pieces), transfers_, nullptr);
+  job.finish();
+  job.report();
+}
+
+std::shared_ptr<CopyJob> Runtime::startCopy(Numbers pieces, Done done) {
+  collectJobs();
+  auto job = std::make_shared<CopyJob>(readPieces(pieces, buffers_), transfers_, std::move(done));
+  jobs_.push_back(job);
+  forEachBuffer(*job, [this](BufferId id) { buffers_[id].copies++; });
+  jobThreads_.submit([job] { job->tryRun(); });
+  return job;
+}
+
+void Runtime::wait(CopyJob& job) {
+  job.finish();
+  collectJobs();
+  job.report();
+}
+
+void Runtime::collectJobs() {
+  const auto collect = [this](const std::shared_ptr<CopyJob>& job) {
+    if (!job->hasEnded()) return false;
+    forEachBuffer(*job, [this](BufferId id) {
+      if (--buffers_[id].copies == 0 && !buffers_[id].live) release(id);
+    });
+    return true;
+  };
+  jobs_.erase(std::remove_if(jobs_.begin(), jobs_.end(), collect), jobs_.end());
+}
+
+}  // namespace md

@@ -1,0 +1,69 @@
+// A set of devices, the buffers on them and the copies between them. It knows nothing of Node or
+// of CUDA. One thread makes every call; the runtime's own threads touch no buffer table or cache.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "runtime/buffer_table.h"
+#include "runtime/command.h"
+#include "runtime/device.h"
+#include "runtime/transfer/copy_job.h"
+#include "runtime/worker_pool.h"
+
+namespace md {
+
+// src/native/types.ts describes each call. A `done` is called on any thread, and must not throw.
+class Runtime {
+ public:
+  using Done = std::function<void()>;
+
+  Runtime();
+  ~Runtime();
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+
+  // The number that the next device to be added will have.
+  DeviceId nextDeviceId() const { return static_cast<DeviceId>(devices_.size()); }
+  void addDevice(std::shared_ptr<Accelerator> device);
+  Device& device(DeviceId id);
+  void warmUp(DeviceId id, Done done);
+  void closeDevice(DeviceId id);
+
+  BufferId allocate(DeviceId id, size_t bytes, Fit fit = Fit::kRoomy);
+  void free(BufferId id);
+  void freeInBackground(const std::vector<BufferId>& ids, Done done);
+  MemoryStats memoryStats(DeviceId id);
+  void emptyCache(DeviceId id);
+  const BufferTable& buffers() const { return buffers_; }
+
+  void launch(DeviceId id, size_t kernel, Numbers command);
+
+  void write(BufferId id, uint64_t offset, const void* source, size_t bytes);
+  void read(BufferId id, uint64_t offset, void* target, size_t bytes);
+  void copy(Numbers pieces);
+  std::shared_ptr<CopyJob> startCopy(Numbers pieces, Done done);
+  void wait(CopyJob& job);
+
+  // Lets go of the buffers of the background copies that have ended.
+  void collectJobs();
+
+ private:
+  Accelerator& accelerator(DeviceId id);
+  void release(BufferId id) noexcept;
+  void awaitFreedMemory(const Device& device);
+  void copyBytes(const Place& source, const Place& target, size_t bytes);
+  void copyNow(std::vector<Piece> pieces);
+
+  // Members are destroyed from the last: threads, then lanes, then the devices that they use.
+  std::vector<std::shared_ptr<Device>> devices_;  // By id. Null once closed.
+  BufferTable buffers_;
+  Launch launch_{};  // Reused, as clearing one would take longer than a small kernel.
+  TransferResources transfers_;
+  std::vector<std::shared_ptr<CopyJob>> jobs_;  // Those that still hold their buffers.
+  WorkerPool jobThreads_{2};
+  WorkerPool choreThreads_{4};
+};
+
+}  // namespace md

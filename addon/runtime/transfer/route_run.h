@@ -1,0 +1,39 @@
+// Carries out one route. Each thread takes chunks from a common list and has lanes of its own, so
+// that it packs one chunk while its last is in flight, and no thread ever waits for another.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <unordered_map>
+
+#include "runtime/transfer/lane_pool.h"
+#include "runtime/transfer/plan.h"
+#include "runtime/worker_pool.h"
+
+namespace md {
+
+// The most threads that share a route. One copies about 8 GB/s, and PCIe 5 carries 55.
+constexpr size_t kMaxCopyThreads = 8;
+
+// What the copies of a runtime share.
+struct TransferResources {
+  LanePool lanes;
+  WorkerPool helpers{kMaxCopyThreads - 1};
+};
+
+// What a copy shares with the thread that started it.
+struct Progress {
+  std::atomic<uint64_t> bytesDone{0};
+  std::atomic<bool> isCancelled{false};
+
+  void throwIfCancelled() const;
+};
+
+// For each accelerator in a batch, the end of the kernels that were launched before it.
+using Fences = std::unordered_map<Accelerator*, std::unique_ptr<Fence>>;
+
+// Whether it returns or throws, nothing is left in flight.
+void runRoute(const Route& route, const Fences& fences, Progress& progress,
+              TransferResources& resources);
+
+}  // namespace md
