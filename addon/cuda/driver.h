@@ -26,7 +26,7 @@ using StreamHandle = CUstream_st*;
 
 constexpr Result kSuccess = 0;
 constexpr Result kErrorOutOfMemory = 2;
-constexpr Result kErrorNotReady = 600;
+constexpr Result kErrorStubLibrary = 34;
 constexpr Result kErrorPeerAccessAlreadyEnabled = 704;
 
 constexpr int kAttributeMultiProcessorCount = 16;

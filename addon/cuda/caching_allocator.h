@@ -1,0 +1,70 @@
+// GPU memory cut from large segments, after PyTorch's scheme: the driver's own allocator is slow,
+// and freeing through it stalls the GPU.
+//
+// A freed block is reused at once. That is safe because all kernels share one stream, every copy
+// waits for the kernels launched before it, and the runtime frees nothing that a copy still uses.
+#pragma once
+
+#include <cstddef>
+#include <set>
+
+#include "cuda/context.h"
+#include "cuda/direct_allocator.h"
+#include "runtime/device.h"
+
+namespace md::cuda {
+
+class CachingAllocator final : public Allocator {
+ public:
+  CachingAllocator(Context& context, size_t totalMemory)
+      : context_(context), segments_(context), totalMemory_(totalMemory) {}
+  ~CachingAllocator() override;  // Every block must have been freed.
+  CachingAllocator(const CachingAllocator&) = delete;
+  CachingAllocator& operator=(const CachingAllocator&) = delete;
+
+  std::optional<Allocation> allocate(size_t bytes, Fit fit) override;
+  void free(const Allocation& allocation) noexcept override;
+  bool detach(const Allocation& allocation) noexcept override;
+  void giveBack(const Allocation& /*allocation*/) noexcept override {}
+  void emptyCache() noexcept override;
+
+ private:
+  struct Block;
+
+  // Orders free blocks so that the first that is large enough is the best fit.
+  struct BySize {
+    using is_transparent = void;
+    bool operator()(const Block* a, const Block* b) const;
+    bool operator()(const Block* block, size_t size) const;
+  };
+  using Pool = std::set<Block*, BySize>;
+
+  // The blocks of a segment form a list, in the order of their addresses, that owns them.
+  struct Block {
+    Address address;
+    size_t size;
+    Address segment;
+    Pool* pool;
+    Block* previous = nullptr;
+    Block* next = nullptr;
+    Pool::node_type entry{};  // Held here while in use, so that freeing allocates nothing.
+
+    bool isFree() const { return entry.empty(); }
+  };
+
+  static Block* bestFit(Pool& pool, size_t size);
+  size_t segmentSizeFor(size_t size) const;
+  Block* addSegment(Pool& pool, size_t size);
+  static void split(Block& block, size_t size);
+  static void absorbNext(Block& block);
+
+  Context& context_;
+  DirectAllocator segments_;
+  const size_t totalMemory_;
+
+  // Kept apart, so that a small long-lived tensor does not pin a large segment.
+  Pool smallBlocks_;
+  Pool largeBlocks_;
+};
+
+}  // namespace md::cuda

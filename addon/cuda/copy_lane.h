@@ -1,0 +1,46 @@
+// The transfer engine's lanes and fences, as CUDA streams, events and pinned memory.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "cuda/context.h"
+#include "cuda/resources.h"
+#include "runtime/device.h"
+
+namespace md::cuda {
+
+class ComputeFence final : public Fence {
+ public:
+  explicit ComputeFence(Context& context) : event_(context) {
+    event_.record(context.computeStream());
+  }
+
+  EventHandle handle() const { return event_.handle(); }
+
+ private:
+  Event event_;
+};
+
+class CopyLane final : public Lane {
+ public:
+  explicit CopyLane(Context& context);
+
+  std::byte* staging(int slot) override;
+  void waitFor(const Fence& fence) override;
+  void upload(Address target, const std::byte* staged, size_t bytes) override;
+  void download(std::byte* staged, Address source, size_t bytes) override;
+  void copy(Address target, Accelerator& device, Address source, size_t bytes) override;
+  void mark(int slot) override { marks_[slot].record(stream_.handle()); }
+  void await(int slot) override { marks_[slot].synchronize(); }
+  void drain() noexcept override;
+
+ private:
+  Context& context_;
+  const Driver& driver_;
+  Stream stream_;
+  std::array<Event, kSlots> marks_;
+  std::array<std::optional<PinnedMemory>, kSlots> staging_;  // Pinned when first needed.
+};
+
+}  // namespace md::cuda

@@ -1,0 +1,36 @@
+#include "cuda/direct_allocator.h"
+
+namespace md::cuda {
+
+std::optional<Allocation> DirectAllocator::allocate(size_t bytes, Fit /*fit*/) {
+  return context_.use([&]() -> std::optional<Allocation> {
+    DevicePointer address = 0;
+    const Result result = context_.driver().cuMemAlloc_v2(&address, bytes);
+    if (result == kErrorOutOfMemory) return std::nullopt;
+    context_.driver().check("cuMemAlloc_v2", result);
+
+    const size_t size = roundUp(bytes, kBlockGranule);
+    stats_.addAllocated(size);
+    stats_.reserved += size;
+    return Allocation{address, size, address, nullptr};
+  });
+}
+
+void DirectAllocator::free(const Allocation& allocation) noexcept {
+  detach(allocation);
+  giveBack(allocation);
+}
+
+bool DirectAllocator::detach(const Allocation& allocation) noexcept {
+  stats_.allocated -= allocation.size;
+  stats_.reserved -= allocation.size;
+  return true;
+}
+
+void DirectAllocator::giveBack(const Allocation& allocation) noexcept {
+  // The driver does not promise to wait for the kernels that use what it frees.
+  context_.settle();
+  context_.cleanUp([&] { context_.driver().cuMemFree_v2(allocation.address); });
+}
+
+}  // namespace md::cuda

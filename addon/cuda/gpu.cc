@@ -1,0 +1,198 @@
+#include "cuda/gpu.h"
+
+#include <array>
+#include <utility>
+
+#include "cuda/bad_index.h"
+#include "cuda/caching_allocator.h"
+#include "cuda/copy_lane.h"
+#include "cuda/direct_allocator.h"
+#include "kernels/catalog.h"
+
+namespace md::cuda {
+namespace {
+
+DeviceProperties queryProperties(const Driver& driver, DeviceHandle device) {
+  const auto attribute = [&](int which) {
+    int value = 0;
+    MD_CUDA_CALL(driver, cuDeviceGetAttribute, &value, which, device);
+    return value;
+  };
+  std::array<char, 256> name{};
+  MD_CUDA_CALL(driver, cuDeviceGetName, name.data(), name.size() - 1, device);
+
+  DeviceProperties properties;
+  properties.name = name.data();
+  properties.major = attribute(kAttributeComputeCapabilityMajor);
+  properties.minor = attribute(kAttributeComputeCapabilityMinor);
+  properties.multiProcessorCount = attribute(kAttributeMultiProcessorCount);
+  MD_CUDA_CALL(driver, cuDeviceTotalMem_v2, &properties.totalMemory, device);
+  MD_CUDA_CALL(driver, cuDriverGetVersion, &properties.driverVersion);
+  return properties;
+}
+
+// Counts a launch when its call ends, however it ends. Counting it earlier would let a wait in
+// the middle of the call pass for one after it.
+struct LaunchScope {
+  Context& context;
+  ~LaunchScope() { context.noteLaunch(); }
+};
+
+}  // namespace
+
+std::vector<std::shared_ptr<Gpu>> Gpu::openAll(const std::string& library,
+                                               const GpuOptions& options, DeviceId firstId) {
+  const Driver driver = Driver::open(library);
+  MD_CUDA_CALL(driver, cuInit, 0);
+  int count = 0;
+  MD_CUDA_CALL(driver, cuDeviceGetCount, &count);
+
+  std::vector<std::shared_ptr<Gpu>> gpus;
+  for (int ordinal = 0; ordinal < count; ordinal++) {
+    DeviceHandle device = 0;
+    MD_CUDA_CALL(driver, cuDeviceGet, &device, ordinal);
+    gpus.push_back(std::make_shared<Gpu>(driver, device, firstId + ordinal, options));
+  }
+  return gpus;
+}
+
+Gpu::Gpu(const Driver& driver, DeviceHandle device, DeviceId id, GpuOptions options)
+    : id_(id),
+      options_(std::move(options)),
+      properties_(queryProperties(driver, device)),
+      context_(driver, device),
+      modules_(context_) {
+  if (options_.cacheMemory) {
+    allocator_ = std::make_unique<CachingAllocator>(context_, properties_.totalMemory);
+  } else {
+    allocator_ = std::make_unique<DirectAllocator>(context_);
+  }
+}
+
+Gpu::~Gpu() {
+  context_.settle();
+  context_.cleanUp([this] { launcher_.reset(); });
+}
+
+MemoryInfo Gpu::memoryInfo() {
+  MemoryInfo info;
+  context_.use([&] { MD_CUDA_CALL(driver(), cuMemGetInfo_v2, &info.free, &info.total); });
+  return info;
+}
+
+// Runs something that queues work on the compute stream.
+template <typename Work>
+auto Gpu::compute(Work work) {
+  const LaunchScope scope{context_};
+  return context_.use(work);
+}
+
+Launcher& Gpu::launcher() {
+  if (!launcher_) launcher_ = std::make_unique<Launcher>(static_cast<ComputeContext&>(*this));
+  return *launcher_;
+}
+
+void Gpu::launch(const Launch& launch) {
+  compute([&] { launcher().launch(launch); });
+}
+
+BlasStatus Gpu::blasStatus() {
+  return compute([&] { return launcher().blasStatus(); });
+}
+
+size_t Gpu::loadKernel(const std::string& ptx, const std::string& name) {
+  return context_.use([&] { return modules_.loadUserKernel(ptx, name); });
+}
+
+void Gpu::launchKernel(size_t kernel, const Geometry& geometry,
+                       const std::vector<Parameter>& parameters) {
+  compute([&] { modules_.launchUserKernel(kernel, geometry, parameters); });
+}
+
+void Gpu::synchronize() {
+  context_.synchronize();
+  reportBadIndex();
+}
+
+std::unique_ptr<Fence> Gpu::fence() {
+  return std::make_unique<ComputeFence>(context_);
+}
+
+void Gpu::reportBadIndex() {
+  if (!badIndex_) return;
+  auto* record = static_cast<volatile BadIndex*>(badIndex_->data());
+  if (record->raised == 0) return;
+
+  // A later kernel may be writing the record just now.
+  context_.synchronize();
+  record->raised = 0;
+  throw IndexError(record->index, record->size);
+}
+
+void Gpu::warmUp() noexcept {
+  try {
+    context_.use([] {});
+  } catch (const std::exception&) {
+    // The first real use tries again, and has a caller to tell.
+  }
+}
+
+std::unique_ptr<Lane> Gpu::makeLane() {
+  return std::make_unique<CopyLane>(context_);
+}
+
+bool Gpu::reaches(Accelerator& source) {
+  if (&source == this) return true;
+  auto* peer = dynamic_cast<Gpu*>(&source);
+  const bool sharesDriver = peer != nullptr && peer->driver().cuInit == driver().cuInit;
+  if (!sharesDriver || peer->context_.device() == context_.device()) return false;
+
+  const std::lock_guard lock(peersMutex_);
+  const auto known = peers_.find(peer->id_);
+  if (known != peers_.end()) return known->second;
+  // Access is one-way, and the driver may run a copy on either GPU's engine.
+  return peers_[peer->id_] = enableAccessTo(*peer) && peer->enableAccessTo(*this);
+}
+
+bool Gpu::enableAccessTo(Gpu& peer) {
+  return context_.use([&] {
+    int isPossible = 0;
+    MD_CUDA_CALL(driver(), cuDeviceCanAccessPeer, &isPossible, context_.device(),
+                 peer.context_.device());
+    if (isPossible == 0) return false;
+    // It can still be refused, as when a GPU has too many peers. The host then relays.
+    const Result result = driver().cuCtxEnablePeerAccess(peer.context_.handle(), 0);
+    return result == kSuccess || result == kErrorPeerAccessAlreadyEnabled;
+  });
+}
+
+FunctionHandle Gpu::function(const char* ptx, const char* name) {
+  return modules_.builtIn(ptx, name);
+}
+
+DevicePointer Gpu::badIndexRecord() {
+  if (badIndex_) return badIndexAddress_;
+  auto memory = std::make_unique<PinnedMemory>(context_, sizeof(BadIndex),
+                                               kHostAllocPortable | kHostAllocDeviceMap);
+  new (memory->data()) BadIndex{};
+  MD_CUDA_CALL(driver(), cuMemHostGetDevicePointer_v2, &badIndexAddress_, memory->data(), 0);
+  badIndex_ = std::move(memory);
+  return badIndexAddress_;
+}
+
+DevicePointer Gpu::allocateScratch(size_t bytes) {
+  if (bytes == 0) return 0;
+  const std::optional<Allocation> allocation = allocator_->allocate(bytes, Fit::kRoomy);
+  if (!allocation) throw MemoryError(id_, bytes);
+  scratch_.emplace(allocation->address, *allocation);
+  return allocation->address;
+}
+
+void Gpu::freeScratch(DevicePointer address) noexcept {
+  const auto entry = scratch_.extract(address);
+  if (entry.empty()) return;
+  context_.noteLaunch();  // The call that queued its kernels has not ended yet.
+  allocator_->free(entry.mapped());
+}
+
+}  // namespace md::cuda

@@ -1,0 +1,87 @@
+// A CUDA device as a back end.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "cuda/compute/launcher.h"
+#include "cuda/compute_context.h"
+#include "cuda/context.h"
+#include "cuda/modules.h"
+#include "cuda/resources.h"
+#include "runtime/device.h"
+#include "runtime/errors.h"
+
+namespace md::cuda {
+
+struct GpuOptions {
+  bool cacheMemory = true;
+  std::vector<std::string> blasLibraries;
+  std::function<void(const std::string&)> warn;
+};
+
+class Gpu final : public Accelerator, private ComputeContext {
+ public:
+  // Lists a driver's GPUs, numbered from `firstId`, without making a context on any.
+  static std::vector<std::shared_ptr<Gpu>> openAll(const std::string& library,
+                                                   const GpuOptions& options, DeviceId firstId);
+
+  Gpu(const Driver& driver, DeviceHandle device, DeviceId id, GpuOptions options);
+  ~Gpu() override;
+
+  Allocator& allocator() override { return *allocator_; }
+  MemoryInfo memoryInfo() override;
+  void launch(const Launch& launch) override;
+  void synchronize() override;
+
+  std::unique_ptr<Fence> fence() override;
+  void reportBadIndex() override;
+  void warmUp() noexcept override;
+  std::unique_ptr<Lane> makeLane() override;
+  bool reaches(Accelerator& source) override;
+
+  DeviceId id() const { return id_; }
+  const Context& context() const { return context_; }
+  const DeviceProperties& properties() const override { return properties_; }
+  BlasStatus blasStatus();
+  size_t loadKernel(const std::string& ptx, const std::string& name);
+  void launchKernel(size_t kernel, const Geometry& geometry,
+                    const std::vector<Parameter>& parameters);
+
+ private:
+  const Driver& driver() const override { return context_.driver(); }
+  StreamHandle computeStream() const override { return context_.computeStream(); }
+  FunctionHandle function(const char* ptx, const char* name) override;
+  DevicePointer badIndexRecord() override;
+  DevicePointer allocateScratch(size_t bytes) override;
+  void freeScratch(DevicePointer address) noexcept override;
+  const std::vector<std::string>& blasLibraries() const override { return options_.blasLibraries; }
+  void warn(const std::string& message) override { options_.warn(message); }
+
+  template <typename Work>
+  auto compute(Work work);
+  Launcher& launcher();
+  bool enableAccessTo(Gpu& peer);
+
+  const DeviceId id_;
+  const GpuOptions options_;
+  const DeviceProperties properties_;
+
+  // The context comes first, since all that follows is released through it.
+  Context context_;
+  std::unique_ptr<Allocator> allocator_;
+  std::unordered_map<DevicePointer, Allocation> scratch_;
+  Modules modules_;
+  std::unique_ptr<PinnedMemory> badIndex_;
+  DevicePointer badIndexAddress_ = 0;
+  std::unique_ptr<Launcher> launcher_;
+
+  std::mutex peersMutex_;
+  std::unordered_map<DeviceId, bool> peers_;
+};
+
+}  // namespace md::cuda
