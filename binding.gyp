@@ -35,6 +35,9 @@
           "process_outputs_as_sources": 1,
         },
       ],
+      # Node unloads an addon with the last worker that uses it, but its threads and exit handler
+      # must stay.
+      "conditions": [["OS=='linux'", {"ldflags": ["-Wl,-z,nodelete"]}]],
     },
     {
       # A library with the CUDA driver's ABI. It shares no code with the addon.

@@ -33,8 +33,12 @@ export interface Weak<T> {
 }
 
 export interface NativeRuntime {
-  /** Uninitialised memory, or 0 if there is none even after releasing the device's cache. */
-  allocate(device: DeviceId, bytes: number): BufferId;
+  /**
+   * Uninitialised memory, or 0 if there is none even after releasing the device's cache. A GPU
+   * takes spare room from the driver for later buffers. With `tight` it takes none, which is slow
+   * but lets a batch fill the device to its last 512 bytes.
+   */
+  allocate(device: DeviceId, bytes: number, tight?: boolean): BufferId;
   /** Safe while kernels or copies still use the buffer, and after its device was closed or lost. */
   free(buffer: BufferId): void;
   /** As `free`, but the memory is given back on another thread, after which `done` is called. */

@@ -1,0 +1,115 @@
+// The addon's entry point: the `Addon` interface of src/native/types.ts.
+#include <napi.h>
+
+#include <climits>
+
+#include "binding/errors.h"
+#include "binding/runtime_state.h"
+#include "binding/values.h"
+#include "cpu/cpu.h"
+#include "kernels/catalog.h"
+
+namespace md::binding {
+namespace {
+
+constexpr napi_type_tag kWeakTag{0x6d6f64756c652d64, 0x7765616b2d726566};
+
+// Gives `value` to the collector, which deletes it with the handle, or when the thread ends.
+template <typename T>
+Napi::External<T> makeOwner(Napi::Env env, std::unique_ptr<T> value) {
+  const auto owner =
+      Napi::External<T>::New(env, value.get(), [](Napi::Env, T* data) { delete data; });
+  static_cast<void>(value.release());
+  return owner;
+}
+
+Napi::Value createRuntime(const Napi::CallbackInfo& info) {
+  const Napi::Env env = info.Env();
+  asNumbers(info[0]);  // Its type is checked here, and not again on each launch.
+
+  const auto external = makeOwner(env, std::make_unique<RuntimeState>());
+  RuntimeState* state = external.Data();
+  const Napi::Object owner = Napi::Object::New(env);
+  hold(owner, external);
+  hold(owner, info[0]);
+  state->owner = WeakReference(owner);
+  state->command = WeakReference(asObject(info[0]));
+
+  const Napi::Object runtime = Napi::Object::New(env);
+  for (const std::vector<Method>& group : {memoryMethods(), copyMethods(), deviceMethods()}) {
+    for (const Method& method : group) {
+      const Napi::Function function = makeFunction(env, method.name, method.callback, state);
+      hold(function, owner);
+      // Defined, since V8 turns an object that is assigned this many keys into a slow dictionary.
+      runtime.DefineProperty(
+          Napi::PropertyDescriptor::Value(method.name, function, napi_default_jsproperty));
+    }
+  }
+  return runtime;
+}
+
+Napi::Value threadCount(const Napi::CallbackInfo& info) {
+  return Napi::Value::From(info.Env(), cpu::threadCount());
+}
+
+Napi::Value setThreadCount(const Napi::CallbackInfo& info) {
+  const char* message = "the number of threads must be a positive whole number";
+  const auto count = static_cast<int>(toWhole(asNumber(info[0]), message, INT_MAX));
+  require(count > 0, message);
+  cpu::setThreadCount(count);
+  return {};
+}
+
+Napi::Value instructionSets(const Napi::CallbackInfo& info) {
+  return toArray(info.Env(), cpu::instructionSets());
+}
+
+Napi::Value useInstructionSet(const Napi::CallbackInfo& info) {
+  cpu::useInstructionSet(asString(info[0]));
+  return {};
+}
+
+Napi::Value weaken(const Napi::CallbackInfo& info) {
+  const auto handle = makeOwner(info.Env(), std::make_unique<WeakReference>(asObject(info[0])));
+  handle.TypeTag(&kWeakTag);
+  return handle;
+}
+
+Napi::Value strengthen(const Napi::CallbackInfo& info) {
+  require(info[0].IsExternal(), "expected a weak reference");
+  const auto handle = info[0].As<Napi::External<WeakReference>>();
+  require(handle.CheckTypeTag(&kWeakTag), "expected a weak reference");
+  return handle.Data()->target();
+}
+
+Napi::Array kernelNames(Napi::Env env) {
+  std::vector<std::string> names;
+  for (const CatalogEntry& entry : catalog()) {
+    names.emplace_back(entry.name);
+  }
+  return toArray(env, names);
+}
+
+Napi::Object initialize(Napi::Env env, Napi::Object exports) {
+  const Method functions[] = {
+      {"createRuntime", guarded<createRuntime>},
+      {"threadCount", guarded<threadCount>},
+      {"setThreadCount", guarded<setThreadCount>},
+      {"instructionSets", guarded<instructionSets>},
+      {"useInstructionSet", guarded<useInstructionSet>},
+      {"weaken", guarded<weaken>},
+      {"strengthen", guarded<strengthen>},
+  };
+  for (const Method& function : functions) {
+    exports.Set(function.name, makeFunction(env, function.name, function.callback));
+  }
+  exports.Set("kernelNames", kernelNames(env));
+  defineCopyJob(env);
+  return exports;
+}
+
+}  // namespace
+
+NODE_API_MODULE(module_device, initialize)
+
+}  // namespace md::binding
