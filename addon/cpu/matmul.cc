@@ -89,6 +89,13 @@ void foldBatch(Product& product, Layout<3>& batch) {
   batch.count = batch.shape[0] = 1;
 }
 
+// A column of results lies in memory as a row does, and a row has the faster method.
+void transposeColumn(Product& product, Layout<3>& batch) {
+  product = {product.out, product.rows, product.b.transposed(), product.a.transposed(), nullptr,
+             1,           product.rows, product.depth};
+  std::swap_ranges(batch.strides[1], batch.strides[1] + batch.rank, batch.strides[2]);
+}
+
 struct Tiling {
   int64_t height;
   int64_t width;
@@ -115,11 +122,7 @@ void matmul(const Launch& launch) {
   }
   Layout<3> batch = collapse<3>(launch.operands, out.rank - 2);
   foldBatch(first, batch);
-  if (first.columns == 1 && first.bias == nullptr) {
-    // A column of results lies in memory as a row does, and a row has the faster method.
-    first = {first.out, first.rows, first.b.transposed(), first.a.transposed(),
-             nullptr,   1,          first.rows,           first.depth};
-  }
+  if (first.columns == 1 && first.bias == nullptr) transposeColumn(first, batch);
 
   const Loops& inner = loops();
   const Method method = chooseMethod(inner, first);

@@ -6,12 +6,16 @@
 namespace md::cpu {
 namespace {
 
+// Contiguous rows are packed this many at a time from end to end, while the next are fetched.
+constexpr int64_t kRowsAhead = 8;
+
 template <typename Stored>
 void copyRows(float* out, int64_t outStride, const Stored* in, int64_t rowStride, int64_t rows,
               int64_t columns) {
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t i = 0; i < columns; i += kLanes) {
       const Vector values = loadUpTo(in + row * rowStride + i, columns - i);
+      prefetch(in, (row + kRowsAhead) * rowStride + i);
       storeUpTo(out + row * outStride + i, values, columns - i);
     }
   }
@@ -76,8 +80,7 @@ inline void copyMatrix(float* out, int64_t outStride, const Matrix& in, int64_t 
 // Cuts `b` into panels of kPanelWidth columns, each dense. The last is as narrow as whole vectors
 // allow, and padded with zeros.
 inline void pack(float* packed, const Matrix& b, int64_t depth, int64_t columns) {
-  // Contiguous rows are read a few at a time from end to end, which is what memory does best.
-  const int64_t step = b.columnStride == 1 ? 8 : depth;
+  const int64_t step = b.columnStride == 1 ? kRowsAhead : depth;
   for (int64_t row = 0; row < depth; row += step) {
     const int64_t rows = std::min(step, depth - row);
     for (int64_t column = 0; column < columns; column += kPanelWidth) {
