@@ -27,3 +27,22 @@ export type { NestedNumbers } from './tensor/read';
 export { Tensor } from './tensor/tensor';
 export { keep, tidy } from './tensor/tidy';
 export { toDevice } from './tensor/to-device';
+
+export { withEmptyWeights } from './module/empty-weights';
+export { Module, type Registration } from './module/module';
+export { Parameter } from './module/parameter';
+export type { BufferOptions, CompatibilityRule, TransferHook } from './module/settings';
+export type { LoadResult } from './module/state-keys';
+export { deviceOf, devicesOf } from './module/summary';
+
+export { buffer, untracked } from './decorators/fields';
+export { beforeDeviceTransfer, moveInputs, onDeviceTransfer } from './decorators/methods';
+export {
+  getDeviceMetadata,
+  module_device,
+  type DeviceMetadata,
+  type ModuleDeviceOptions,
+} from './decorators/module-device';
+export { noSplit } from './decorators/no-split';
+
+export { ModuleDict, ModuleList, Sequential } from './layers/containers';

@@ -10,10 +10,7 @@ export function isContainer(value: unknown): value is Container {
 }
 
 /** Calls `visit` with each object that a container holds. Getters are never run. */
-export function forEachItem(
-  container: Container,
-  visit: (item: object, key: unknown) => void,
-): void {
+function forEachItem(container: Container, visit: (item: object, key: unknown) => void): void {
   const visitObject = (item: unknown, key: unknown) => {
     if (typeof item === 'object' && item !== null) visit(item, key);
   };
@@ -26,7 +23,7 @@ export function forEachItem(
   }
 }
 
-export function replaceItem(container: Container, key: unknown, item: unknown): void {
+function replaceItem(container: Container, key: unknown, item: unknown): void {
   if (types.isMap(container)) {
     container.set(key, item);
   } else if (types.isSet(container)) {
@@ -55,7 +52,7 @@ export function forEachLeaf(value: unknown, visit: (leaf: object) => void): void
   }
 }
 
-export function shallowCopy(container: Container): Container {
+function shallowCopy(container: Container): Container {
   if (Array.isArray(container)) return container.slice();
   if (types.isMap(container)) return new Map(container);
   if (types.isSet(container)) return new Set(container);
@@ -64,7 +61,7 @@ export function shallowCopy(container: Container): Container {
 }
 
 /** The containers in `value` through which one of the leaves can be reached. */
-export function containersLeadingTo(
+function containersLeadingTo(
   value: Container,
   leaves: ReadonlyMap<object, unknown>,
 ): Set<Container> {
@@ -86,24 +83,25 @@ export function containersLeadingTo(
 }
 
 /**
- * `value` with some leaves replaced. The containers that lead to them are copied, never changed,
- * since they may belong to a caller. The rest is shared.
+ * `value` with some leaves replaced. A container that leads to one is copied if `mustCopy` says so,
+ * and otherwise changed in place. The rest is shared.
  */
 export function withReplacements(
   value: unknown,
   replacements: ReadonlyMap<object, object>,
+  mustCopy: (container: Container) => boolean = () => true,
 ): unknown {
   if (!isContainer(value)) return replacements.get(value as object) ?? value;
 
-  const copies = new Map<object, Container>();
+  const results = new Map<object, Container>();
   for (const container of containersLeadingTo(value, replacements)) {
-    copies.set(container, shallowCopy(container));
+    results.set(container, mustCopy(container) ? shallowCopy(container) : container);
   }
-  for (const [original, copy] of copies) {
+  for (const [original, result] of results) {
     forEachItem(original as Container, (item, key) => {
-      const replacement = replacements.get(item) ?? copies.get(item);
-      if (replacement) replaceItem(copy, key, replacement);
+      const replacement = replacements.get(item) ?? results.get(item) ?? item;
+      if (replacement !== item) replaceItem(result, key, replacement);
     });
   }
-  return copies.get(value) ?? value;
+  return results.get(value) ?? value;
 }

@@ -1,4 +1,5 @@
 /** Copies of single views and loose batches on other devices. Modules move by a transaction. */
+import { META, type Device } from '../core/device';
 import type { DType } from '../core/dtype';
 import { showShape } from '../core/shape';
 import type { Target } from '../core/target';
@@ -13,11 +14,15 @@ import { transferChannel } from '../runtime/transfer-channel';
 import { View } from '../runtime/view';
 
 /** Refuses to give a real device a tensor that has no values. */
-export function checkHasData(view: View, backend: Backend, name: () => string | undefined): void {
-  if (!view.storage.lacksData || backend === metaBackend) return;
+export function checkHasData(
+  view: View,
+  target: { device: Device },
+  name: () => string | undefined,
+): void {
+  if (!view.storage.lacksData || target.device === META) return;
   const subject = name() ?? `a ${view.dtype}${showShape(view.shape)} tensor`;
   throw new TypeError(
-    `Cannot move ${subject} from meta to ${backend.device}: it has no data. ` +
+    `Cannot move ${subject} from meta to ${target.device}: it has no data. ` +
       'Give it values first, with loadModel().',
   );
 }
@@ -27,7 +32,7 @@ export function orderFor(view: View, target: Target): Order {
   return { view, backend, dtype: target.dtype ?? view.dtype };
 }
 
-function changesNothing({ view, backend, dtype }: Order): boolean {
+export function changesNothing({ view, backend, dtype }: Order): boolean {
   return view.backend === backend && view.dtype === dtype;
 }
 

@@ -1,0 +1,184 @@
+/** The base class of models and layers. Its methods check their arguments and delegate. */
+import { checkBoolean, checkFunction, checkOptions } from '../core/checks';
+import { gpuDevice, type DeviceLike } from '../core/device';
+import { checkOneTarget, type MoveTarget } from '../core/target';
+import { checkTransferOptions, TRANSFER_OPTIONS, type TransferOptions } from '../runtime/copy';
+import type { Tensor } from '../tensor/tensor';
+import { addDummy, registerBuffer } from './buffers';
+import { disposeTree } from './dispose';
+import { move, moveAsync } from './move';
+import type { Parameter } from './parameter';
+import type { BufferOptions, TransferHook } from './settings';
+import { stateOf } from './state';
+import { loadStateDict } from './state-dict';
+import { persistentTensorsOf, type LoadResult } from './state-keys';
+import { track } from './tracking';
+import { checkedModulesOf, distinct, tensorsOf, type TreeTensor } from './tree';
+
+/** Undoes a registration, through `dispose()` or `using`. */
+export interface Registration extends Disposable {
+  dispose(): void;
+}
+
+function namedTensors(
+  module: Module,
+  isWanted: (entry: TreeTensor) => boolean,
+): [string, Tensor][] {
+  const entries = tensorsOf(checkedModulesOf(stateOf(module))).filter(isWanted);
+  return distinct(entries).map(({ path, tensor }) => [path, tensor]);
+}
+
+function valuesOf<T>(named: [string, T][]): T[] {
+  return named.map(([, value]) => value);
+}
+
+/**
+ * A model or a part of one. A field that holds a `Module` is a child, and one that holds a
+ * `Parameter` is a parameter, however and whenever it is assigned. Fields that are `#private` cannot
+ * be seen, and so are neither. Call a module through the `forward` method that its subclass defines.
+ */
+export class Module {
+  /** Whether layers such as `Dropout` act as in training. Set it with `train()` and `eval()`. */
+  training = true;
+
+  constructor() {
+    const module = track(this, new.target);
+    const state = stateOf(module);
+    if (state.settings.device.length > 0) addDummy(state);
+    // A subclass's fields are then defined on the proxy, which sees them.
+    return module;
+  }
+
+  /**
+   * Moves or casts the whole tree in place, and returns `this`. It is all or nothing: after any
+   * failure the module is as it was. A cast touches floating-point tensors only.
+   */
+  to(target: MoveTarget, ...extra: never[]): this {
+    checkOneTarget(extra);
+    move(stateOf(this), target);
+    return this;
+  }
+
+  /** As `to('cpu')`. */
+  cpu(): this {
+    return this.to('cpu');
+  }
+
+  /** As `to`, for a GPU: the first unless told. */
+  cuda(index?: DeviceLike): this {
+    return this.to(gpuDevice('cuda', index));
+  }
+
+  /**
+   * As `to`, off the main thread. The module stays usable where it was until the move commits. An
+   * abort or `dispose()` rolls it back. Calls on overlapping trees queue.
+   */
+  async toAsync(target: MoveTarget, options: TransferOptions = {}): Promise<this> {
+    checkOptions('toAsync', options, TRANSFER_OPTIONS);
+    checkTransferOptions('toAsync', options);
+    await moveAsync(stateOf(this), target, options);
+    return this;
+  }
+
+  /** Runs `hook` after each move that changes the device of a parameter or buffer in this tree. */
+  registerTransferHook(hook: TransferHook<this>): Registration {
+    checkFunction('registerTransferHook', 'the hook', hook);
+    const state = stateOf(this);
+    const entry = { hook: hook as TransferHook };
+    state.hooks = [...state.hooks, entry];
+    const dispose = () => {
+      state.hooks = state.hooks.filter((registered) => registered !== entry);
+    };
+    return { dispose, [Symbol.dispose]: dispose };
+  }
+
+  /** Puts a tensor in the field `name` as a buffer: state that moves and is saved, but not trained. */
+  registerBuffer(name: string, tensor: Tensor, options?: BufferOptions): void {
+    registerBuffer(stateOf(this), name, tensor, options);
+  }
+
+  /** The parameters of the whole tree. A tied one comes once. */
+  parameters(): Parameter[] {
+    return valuesOf(this.namedParameters());
+  }
+
+  /** As `parameters`, each with its dotted path. */
+  namedParameters(): [string, Parameter][] {
+    return namedTensors(this, ({ role }) => role === 'parameter') as [string, Parameter][];
+  }
+
+  /** The buffers of the whole tree. A shared one comes once. */
+  buffers(): Tensor[] {
+    return valuesOf(this.namedBuffers());
+  }
+
+  /** As `buffers`, each with its dotted path. */
+  namedBuffers(): [string, Tensor][] {
+    return namedTensors(this, ({ role }) => role !== 'parameter');
+  }
+
+  /** The modules in this module's own fields. */
+  children(): Module[] {
+    return valuesOf(this.namedChildren());
+  }
+
+  /** As `children`, each with its field's name. */
+  namedChildren(): [string, Module][] {
+    const [{ state }] = checkedModulesOf(stateOf(this));
+    const names = new Map<Module, string>();
+    for (const field of state.fields.values()) {
+      if (field.kind !== 'child' || names.has(field.child.module)) continue;
+      names.set(field.child.module, field.link.name);
+    }
+    return Array.from(names, ([child, name]) => [name, child]);
+  }
+
+  /** This module and every module below it, parents first. */
+  modules(): Module[] {
+    return valuesOf(this.namedModules());
+  }
+
+  /** As `modules`, each with its dotted path. This module's is `''`. */
+  namedModules(): [string, Module][] {
+    return checkedModulesOf(stateOf(this)).map(({ path, state }) => [path, state.module]);
+  }
+
+  /** New handles on the parameters and persistent buffers, by dotted path. */
+  stateDict(): Map<string, Tensor> {
+    const entries = persistentTensorsOf(stateOf(this));
+    return new Map(entries.map(({ path, tensor }) => [path, tensor.detach()]));
+  }
+
+  /** Checks every key and shape, then copies the values in place, across devices and dtypes. */
+  loadStateDict(
+    stateDict: ReadonlyMap<string, Tensor>,
+    options?: { strict?: boolean },
+  ): LoadResult {
+    checkOptions('loadStateDict', options, ['strict']);
+    const strict = checkBoolean('loadStateDict', 'strict', options?.strict ?? true);
+    return loadStateDict(stateOf(this), stateDict, strict);
+  }
+
+  /** Sets `training` throughout the tree, by calling each child's own `train`. */
+  train(mode = true): this {
+    checkBoolean('train', 'the mode', mode);
+    const children = this.children();
+    this.training = mode;
+    for (const child of children) child.train(mode);
+    return this;
+  }
+
+  /** As `train(false)`. It does not stop gradients from being recorded: `noGrad` does. */
+  eval(): this {
+    return this.train(false);
+  }
+
+  /** Releases the tree's parameters and buffers, except those that another module holds. */
+  dispose(): void {
+    disposeTree(stateOf(this));
+  }
+
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
+}

@@ -1,0 +1,65 @@
+/** `to` as a transaction: one device and dtype for a whole tree. */
+import { DeviceUnavailableError } from '../core/errors';
+import { isFloat } from '../core/dtype';
+import { parseTarget, type Target } from '../core/target';
+import type { TransferOptions } from '../runtime/copy';
+import { whyUnavailable } from '../runtime/devices';
+import { checkIdle } from './claims';
+import type { Relocation } from './plan';
+import type { ModuleState } from './state';
+import { isAlreadyAt, summaryOf } from './summary';
+import { relocate, relocateAsync } from './transaction';
+
+/** A cast touches floating-point tensors only, so it makes no sense to any other dtype. */
+export function checkCastTarget(operation: string, { dtype }: Target): void {
+  if (!dtype || isFloat(dtype)) return;
+  throw new TypeError(
+    `${operation}: a module cannot be cast to ${dtype}. Use float32, float16, bfloat16 or float64.`,
+  );
+}
+
+function parseMove(operation: string, root: ModuleState, spec: unknown): Target {
+  const target = parseTarget(operation, spec);
+  checkCastTarget(operation, target);
+
+  // With no tensor to move, no later step would notice that the device does not exist.
+  if (target.device && summaryOf(root).devices.length === 0) {
+    const reason = whyUnavailable(target.device);
+    if (reason) throw new DeviceUnavailableError(target.device, reason);
+  }
+  return target;
+}
+
+function moveTo(operation: string, target: Target): Relocation {
+  return {
+    operation,
+    outOfMemoryRemedy:
+      'The module is where it was. Cast it to float16, spread it with dispatchModel(), or free ' +
+      'memory: release tensors, or lower the batch size.',
+
+    destinationOf: ({ tensor }, isCastable) => ({
+      device: target.device ?? tensor.device,
+      dtype: isCastable && target.dtype ? target.dtype : tensor.dtype,
+      offloadedFor: target.device ? undefined : tensor.offloadedFor,
+    }),
+
+    onCommit: (modules) => {
+      if (!target.device) return;
+      for (const { state } of modules) state.dispatch?.end();
+    },
+  };
+}
+
+export function move(root: ModuleState, spec: unknown): void {
+  checkIdle(root, 'to');
+  const target = parseMove('to', root, spec);
+  if (!isAlreadyAt(root, target)) relocate(root, moveTo('to', target));
+}
+
+export function moveAsync(
+  root: ModuleState,
+  spec: unknown,
+  options: TransferOptions,
+): Promise<void> {
+  return relocateAsync(root, moveTo('toAsync', parseMove('toAsync', root, spec)), options);
+}

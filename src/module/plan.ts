@@ -1,0 +1,182 @@
+/** The first and the last step of a transaction: what has to change, and changing it. */
+import { CPU, META, type Device } from '../core/device';
+import { isFloat, type DType } from '../core/dtype';
+import { strengthen } from '../native/addon';
+import { outsideScopes } from '../runtime/scope';
+import type { View } from '../runtime/view';
+import { withReplacements } from '../tensor/containers';
+import { Tensor } from '../tensor/tensor';
+import { checkHasData } from '../tensor/transfer';
+import { Parameter } from './parameter';
+import { ownersOf, type ModuleState } from './state';
+import { computeDeviceOf } from './summary';
+import {
+  checkedModulesOf,
+  forEachLoose,
+  joinPath,
+  tensorsOf,
+  type TreeModule,
+  type TreeTensor,
+} from './tree';
+
+/** Where one tensor is to end up. */
+export interface Destination {
+  /** Where it is to be stored. With `meta`, a view of a file stays in that file. */
+  readonly device: Device;
+  readonly dtype: DType;
+  /** New values of the same shape, in place of its own. */
+  readonly source?: View;
+  /** Where it is to compute, if it is to be offloaded. */
+  readonly offloadedFor?: Device;
+}
+
+/** What sets one kind of transaction apart: a move, a load or a dispatch. */
+export interface Relocation {
+  /** The public function, for messages. */
+  readonly operation: string;
+  /** The end of the message when a device has no room. */
+  readonly outOfMemoryRemedy: string;
+  /** Asked once for each tensor, under its first name, every time the transaction plans. */
+  destinationOf(entry: TreeTensor, isCastable: boolean): Destination;
+  /** Runs as part of the commit, before any hook. It must not fail. */
+  onCommit?(modules: readonly TreeModule[]): void;
+}
+
+export interface Change {
+  readonly entry: TreeTensor;
+  /** The entry's tensor, its gradient, or some of its optimizer state. */
+  readonly tensor: Tensor;
+  readonly destination: Destination;
+}
+
+export interface Plan {
+  readonly modules: readonly TreeModule[];
+  readonly changes: readonly Change[];
+}
+
+export function targetDeviceOf({ destination }: Change): Device {
+  return destination.offloadedFor ?? destination.device;
+}
+
+/** Whether hooks and checks care: it takes a parameter or a buffer to another device. */
+export function changesDevice(change: Change): boolean {
+  const { entry, tensor, destination } = change;
+  if (entry.role === 'loose' || tensor !== entry.tensor) return false;
+  return (
+    tensor.lastView.backend.device !== destination.device ||
+    computeDeviceOf(tensor) !== targetDeviceOf(change)
+  );
+}
+
+function looseTensorsOf(modules: readonly TreeModule[]): TreeTensor[] {
+  const found: TreeTensor[] = [];
+  for (const { state: owner, path } of modules) {
+    forEachLoose(owner, (tensor, key) => {
+      // A parameter in a container belongs to a module elsewhere in the model, and moves with it.
+      if (!(tensor instanceof Tensor) || tensor instanceof Parameter || tensor.isDisposed) return;
+      found.push({ tensor, path: joinPath(path, String(key)), role: 'loose', owner, key });
+    });
+  }
+  return found;
+}
+
+/** The tensors that a cast leaves alone, even where another field holds them too. */
+export function tensorsKeepingDType(entries: readonly TreeTensor[]): Set<Tensor> {
+  const keeping = entries.filter(
+    ({ role, owner, key }) => role !== 'parameter' && owner.bufferOptions(key)?.keepDtype,
+  );
+  return new Set(keeping.map(({ tensor }) => tensor));
+}
+
+/** The gradient and the optimizer state that go wherever a tensor goes. */
+function companionChanges(entry: TreeTensor, destination: Destination): Change[] {
+  const { gradient, followers = [] } = entry.tensor;
+  const restsInFile = destination.device === META && destination.offloadedFor;
+  const device = restsInFile ? CPU : destination.device;
+
+  const changes: Change[] = [];
+  for (const tensor of [gradient, ...followers.map(strengthen)]) {
+    if (!tensor || tensor.isDisposed) continue;
+    const dtype = tensor === gradient ? destination.dtype : tensor.dtype;
+    changes.push({ entry, tensor, destination: { device, dtype } });
+  }
+  return changes;
+}
+
+function isNeeded({ tensor, destination }: Change): boolean {
+  const { backend, dtype } = tensor.lastView;
+  return (
+    destination.source !== undefined ||
+    destination.device !== backend.device ||
+    destination.dtype !== dtype ||
+    destination.offloadedFor !== tensor.offloadedFor
+  );
+}
+
+/** Refuses now what would otherwise fail half-way through the commit. */
+function checkChange({ entry, tensor, destination }: Change): void {
+  checkHasData(destination.source ?? tensor.view, destination, () => entry.path);
+  if (entry.role === 'loose' && Object.isFrozen(entry.owner.module)) {
+    throw new TypeError(
+      `Cannot move the tensor in '${entry.path}': its module is frozen. Make it a buffer.`,
+    );
+  }
+}
+
+export function planChanges(root: ModuleState, relocation: Relocation): Plan {
+  const modules = checkedModulesOf(root);
+  const registered = tensorsOf(modules);
+  const keepingDType = tensorsKeepingDType(registered);
+  const planned = new Set<Tensor>();
+  const changes: Change[] = [];
+
+  const consider = (change: Change): void => {
+    planned.add(change.tensor);
+    if (!isNeeded(change)) return;
+    checkChange(change);
+    changes.push(change);
+  };
+
+  for (const entry of [...registered, ...looseTensorsOf(modules)]) {
+    const { tensor } = entry;
+    if (planned.has(tensor)) continue;
+    const isCastable = isFloat(tensor.dtype) && !keepingDType.has(tensor);
+    const destination = relocation.destinationOf(entry, isCastable);
+    consider({ entry, tensor, destination });
+
+    if (entry.role === 'loose' || !(tensor.gradient ?? tensor.followers)) continue;
+    companionChanges(entry, destination).forEach(consider);
+  }
+  return { modules, changes };
+}
+
+/** Puts moved copies where the loose tensors were. A frozen container is replaced by a copy too. */
+function replaceLoose(modules: readonly TreeModule[], copies: ReadonlyMap<object, Tensor>): void {
+  for (const { state } of modules) {
+    for (const [key, field] of state.fields) {
+      if (field.kind === 'child') continue;
+      const held = field.kind === 'tensor' ? field.tensor : field.container;
+      const value = withReplacements(held, copies, Object.isFrozen);
+      if (value !== held) Reflect.defineProperty(state.module, key, { value });
+    }
+  }
+}
+
+/** Switches every tensor over to its new view. Nothing in here can fail. */
+export function commitChanges({ modules, changes }: Plan, views: readonly View[]): void {
+  const copies = new Map<object, Tensor>();
+  changes.forEach(({ entry, tensor, destination }, index) => {
+    if (entry.role === 'loose') {
+      copies.set(
+        tensor,
+        outsideScopes(() => new Tensor(views[index])),
+      );
+      return;
+    }
+    tensor.rebind(views[index]);
+    tensor.offloadedFor = destination.offloadedFor;
+    const isShared = tensor.holders?.length !== 1;
+    for (const owner of isShared ? ownersOf(tensor) : [entry.owner]) owner.invalidate();
+  });
+  if (copies.size > 0) replaceLoose(modules, copies);
+}

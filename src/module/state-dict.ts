@@ -1,0 +1,73 @@
+/** Copying a state dict into a module, in place. */
+import { types } from 'node:util';
+import { show } from '../core/checks';
+import { META } from '../core/device';
+import { CheckpointError } from '../core/errors';
+import { denseCopy } from '../runtime/launch';
+import { withTemporaries } from '../runtime/scope';
+import { writeInto } from '../tensor/ops/write';
+import { Tensor } from '../tensor/tensor';
+import { checkIdle } from './claims';
+import type { ModuleState } from './state';
+import { checkKeysAgree, checkShapeAgrees, matchKeys, type LoadResult } from './state-keys';
+import type { TreeTensor } from './tree';
+
+function checkStateDict(stateDict: unknown): void {
+  if (!types.isMap(stateDict)) {
+    throw new TypeError(
+      `loadStateDict: expected a Map of tensors, not ${show(stateDict)}. ` +
+        'For a plain object, write new Map(Object.entries(object)).',
+    );
+  }
+  for (const [key, value] of stateDict) {
+    if (typeof key === 'string' && value instanceof Tensor) continue;
+    throw new TypeError(
+      `loadStateDict: ${show(key)} maps to ${show(value)}. Map each name to a Tensor.`,
+    );
+  }
+}
+
+function checkCopy(entry: TreeTensor, source: Tensor): void {
+  const { tensor, path: key } = entry;
+  checkShapeAgrees(entry, source.shape);
+  if (source.view.storage.lacksData) {
+    const reason = `${key} is on meta and has no data`;
+    throw new CheckpointError({ key, reason, remedy: 'Take it from a model that has weights.' });
+  }
+  if (tensor.device === META && tensor.numel > 0) {
+    const reason = `the model's ${key} is on meta, where a copy in place would leave it empty`;
+    throw new CheckpointError({ key, reason, remedy: 'Fill the model with loadModel().' });
+  }
+  if (tensor.view.repeatsElements) {
+    const reason = `the model's ${key} is an expanded view, which cannot be written to`;
+    throw new CheckpointError({ key, reason, remedy: 'Build it with contiguous().' });
+  }
+}
+
+export function loadStateDict(
+  root: ModuleState,
+  stateDict: ReadonlyMap<string, Tensor>,
+  strict: boolean,
+): LoadResult {
+  checkIdle(root, 'loadStateDict');
+  checkStateDict(stateDict);
+  const { entries, ...result } = matchKeys(root, new Set(stateDict.keys()));
+  if (strict) checkKeysAgree(result);
+
+  const copies = entries.map((entry) => {
+    const source = stateDict.get(entry.path) as Tensor;
+    checkCopy(entry, source);
+    return { target: entry.tensor.view, source: source.view };
+  });
+
+  const needed = copies.filter(({ target, source }) => target !== source);
+  const overwritten = new Set(needed.map(({ target }) => target.storage));
+  withTemporaries(() => {
+    // A value may be a handle on another of the model's tensors, which an earlier copy would spoil.
+    const sources = needed.map(({ source }) =>
+      overwritten.has(source.storage) ? denseCopy(source) : source,
+    );
+    needed.forEach(({ target }, index) => withTemporaries(() => writeInto(target, sources[index])));
+  });
+  return result;
+}

@@ -1,0 +1,211 @@
+/** What the library knows of one module: what its fields hold, and who holds it. */
+import { show } from '../core/checks';
+import { strengthen, weaken } from '../native/addon';
+import type { Weak } from '../native/types';
+import { isContainer, type Container } from '../tensor/containers';
+import type { Holder } from '../tensor/handle';
+import { Tensor } from '../tensor/tensor';
+import type { Module } from './module';
+import { Parameter } from './parameter';
+import type { BufferOptions, ClassSettings, FieldKey, TransferHook } from './settings';
+import type { Summary } from './summary';
+
+export const DUMMY_NAME = '_dummy';
+
+/** A loose tensor is one in a field that is neither a parameter nor a buffer, such as a cache. */
+export type TensorRole = 'parameter' | 'buffer' | 'dummy' | 'loose';
+
+/** What the placement layer leaves on a module that it has dispatched. */
+export interface Dispatch {
+  /** Called as a move that gathers the module commits. It must not fail. */
+  end(): void;
+}
+
+/**
+ * A field of a module, as seen from the value in it. The way back to the module is weak, so that a
+ * shared layer or weight does not keep alive every model that it was ever part of.
+ */
+export class Link implements Holder {
+  constructor(
+    private readonly ownerReference: Weak<ModuleState>,
+    readonly name: string,
+    readonly role: TensorRole | 'child',
+  ) {}
+
+  get owner(): ModuleState | undefined {
+    return strengthen(this.ownerReference);
+  }
+
+  path(): string | undefined {
+    const names = [this.name];
+    const visited = new Set<ModuleState>();
+    let state = this.owner;
+    if (!state || this.role === 'loose') return undefined;
+
+    while (state && !visited.has(state)) {
+      visited.add(state);
+      const link: Link | undefined = state.parents.find((parent) => parent.owner);
+      if (link) names.unshift(link.name);
+      state = link?.owner;
+    }
+    return names.join('.');
+  }
+}
+
+export type Field =
+  | { readonly kind: 'child'; readonly link: Link; readonly child: ModuleState }
+  | { readonly kind: 'tensor'; readonly link: Link; readonly tensor: Tensor }
+  | { readonly kind: 'container'; readonly container: Container };
+
+const states = new WeakMap<object, ModuleState>();
+
+export function findState(value: unknown): ModuleState | undefined {
+  return states.get(value as object);
+}
+
+export function stateOf(module: unknown): ModuleState {
+  const state = states.get(module as object);
+  if (state) return state;
+  throw new TypeError(`Expected a Module, not ${show(module)}. Pass an instance of a subclass.`);
+}
+
+export class ModuleState {
+  /** The fields that a move must know of, in the order in which they were first filled. */
+  readonly fields = new Map<FieldKey, Field>();
+  readonly parents: Link[] = [];
+  /** Cached, and dropped by `invalidate`. A module has one only while all its children do. */
+  summary: Summary | undefined;
+  hooks: readonly { hook: TransferHook }[] = [];
+  dispatch: Dispatch | undefined;
+  disposed = false;
+
+  private registeredBuffers: Map<FieldKey, Required<BufferOptions>> | undefined;
+  private reference: Weak<ModuleState> | undefined;
+
+  constructor(
+    readonly module: Module,
+    readonly settings: ClassSettings,
+  ) {
+    states.set(module, this);
+  }
+
+  get className(): string {
+    return this.module.constructor.name || 'An unnamed module';
+  }
+
+  bufferOptions(key: FieldKey): Required<BufferOptions> | undefined {
+    return this.registeredBuffers?.get(key) ?? this.settings.buffers.get(key);
+  }
+
+  /** From now on a tensor in this field is a buffer. */
+  markAsBuffer(key: FieldKey, options: Required<BufferOptions>): void {
+    (this.registeredBuffers ??= new Map()).set(key, options);
+  }
+
+  /** Records what a field now holds. */
+  setField(key: FieldKey, value: unknown): void {
+    const previous = this.fields.get(key);
+    const field = this.classify(key, value);
+    if (!previous && !field) return;
+
+    if (previous) detach(previous);
+    if (field) {
+      this.fields.set(key, field);
+      attach(field);
+    } else {
+      this.fields.delete(key);
+    }
+    this.invalidate();
+  }
+
+  deleteField(key: FieldKey): void {
+    this.registeredBuffers?.delete(key);
+    this.setField(key, undefined);
+  }
+
+  /** Drops the cached summary, here and in every ancestor. */
+  invalidate(): void {
+    if (!this.summary) return;
+    this.summary = undefined;
+    for (const link of this.parents) link.owner?.invalidate();
+  }
+
+  private classify(key: FieldKey, value: unknown): Field | undefined {
+    if (typeof value !== 'object' || this.settings.untracked.has(key)) return undefined;
+    if (value instanceof Tensor) {
+      return { kind: 'tensor', link: this.link(key, this.roleOf(key, value)), tensor: value };
+    }
+    const child = findState(value);
+    if (child) return { kind: 'child', link: this.link(key, 'child'), child };
+    return isContainer(value) && !isInert(value)
+      ? { kind: 'container', container: value }
+      : undefined;
+  }
+
+  private roleOf(key: FieldKey, tensor: Tensor): TensorRole {
+    if (this.bufferOptions(key)) {
+      const isDummy = key === DUMMY_NAME && tensor.lastView.numel === 0;
+      return isDummy ? 'dummy' : 'buffer';
+    }
+    return tensor instanceof Parameter ? 'parameter' : 'loose';
+  }
+
+  private link(key: FieldKey, role: Link['role']): Link {
+    return new Link((this.reference ??= weaken(this)), String(key), role);
+  }
+}
+
+/** A frozen list of numbers, such as a shape, can never hold a tensor, so no move need scan it. */
+function isInert(container: Container): boolean {
+  return (
+    Array.isArray(container) &&
+    Object.isFrozen(container) &&
+    container.every((item) => typeof item !== 'object')
+  );
+}
+
+function attach(field: Field): void {
+  if (field.kind === 'child') addLink(field.child.parents, field.link);
+  if (field.kind === 'tensor') addLink((field.tensor.holders ??= []), field.link);
+}
+
+function detach(field: Field): void {
+  if (field.kind === 'container') return;
+  const links: Holder[] =
+    field.kind === 'child' ? field.child.parents : (field.tensor.holders ?? []);
+  links.splice(links.indexOf(field.link), 1);
+}
+
+const PRUNING_INTERVAL = 64;
+
+function addLink(links: Holder[], link: Link): void {
+  if (links.push(link) % PRUNING_INTERVAL !== 0) return;
+  // Modules that were collected never took their links back.
+  let kept = 0;
+  for (const holder of links) {
+    if (!(holder instanceof Link) || holder.owner) links[kept++] = holder;
+  }
+  links.length = kept;
+}
+
+/** The live modules that hold a tensor as a parameter or buffer. */
+export function ownersOf(tensor: Tensor): ModuleState[] {
+  const owners: ModuleState[] = [];
+  for (const holder of tensor.holders ?? []) {
+    const owner = holder instanceof Link && holder.role !== 'loose' ? holder.owner : undefined;
+    if (owner) owners.push(owner);
+  }
+  return owners;
+}
+
+/** The given modules, and every live module above any of them. */
+export function withAncestors(start: Iterable<ModuleState>): Set<ModuleState> {
+  const found = new Set(start);
+  for (const state of found) {
+    for (const link of state.parents) {
+      const { owner } = link;
+      if (owner) found.add(owner);
+    }
+  }
+  return found;
+}
