@@ -20,6 +20,7 @@ export { bestDevice, setNumThreads } from './runtime/devices';
 export { manualSeed } from './runtime/random';
 export type { Transfer } from './runtime/transfer-channel';
 
+export { noGrad } from './tensor/autograd/mode';
 export { arange, empty, full, ones, rand, randn, tensor, zeros } from './tensor/create';
 export { cuda, type DeviceProperties } from './tensor/cuda';
 export type { TensorData, TypedArray } from './tensor/host-data';

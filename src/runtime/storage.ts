@@ -68,6 +68,10 @@ export class Storage {
     return this.holders > 0;
   }
 
+  get isShared(): boolean {
+    return this.holders > 1;
+  }
+
   retain(): void {
     this.holders++;
   }

@@ -29,6 +29,11 @@ export abstract class TensorHandle {
    * @internal
    */
   offloadedFor: Device | undefined = undefined;
+  /**
+   * The parameter or buffer that this is a view of, for messages.
+   * @internal
+   */
+  origin: TensorHandle | undefined = undefined;
   private released = false;
 
   /** @internal */
@@ -94,8 +99,13 @@ export abstract class TensorHandle {
 
   /** @internal */
   get view(): View {
-    if (this.isDisposed) throw this.disposedError();
+    this.checkAlive();
     return this.lastView;
+  }
+
+  /** @internal */
+  checkAlive(): void {
+    if (this.isDisposed) throw this.disposedError();
   }
 
   /**

@@ -6,18 +6,17 @@ import { checkOneTarget, parseTarget, type MoveTarget } from '../core/target';
 import type { Weak } from '../native/types';
 import { checkTransferOptions, TRANSFER_OPTIONS, type TransferOptions } from '../runtime/copy';
 import { withTemporaries } from '../runtime/scope';
-import { TensorHandle } from './handle';
+import type { View } from '../runtime/view';
+import { Differentiable } from './autograd/differentiable';
 import type { TypedArray } from './host-data';
+import { readOperand } from './operands';
+import { wrap, wrapMoved } from './operate';
+import { writeInto } from './ops/write';
 import { nest, readElements, type NestedNumbers } from './read';
 import { Batch, checkHasData, orderFor, publishTransfer, transferView } from './transfer';
 
 /** A handle on an array of numbers on one device. */
-export class Tensor extends TensorHandle {
-  /**
-   * Moves and casts with this tensor.
-   * @internal
-   */
-  gradient: Tensor | undefined = undefined;
+export class Tensor extends Differentiable {
   /**
    * Optimizer state, which moves with this tensor and keeps its dtype. Its optimizer owns it.
    * @internal
@@ -30,8 +29,8 @@ export class Tensor extends TensorHandle {
     const startedAt = performance.now();
     const order = orderFor(this.view, parseTarget('to', target));
     checkHasData(order.view, order.backend, () => this.path());
-    const moved = withTemporaries(
-      () => new Tensor(transferView(order.view, order.backend, order.dtype)),
+    const moved = withTemporaries(() =>
+      wrapMoved(this, transferView(order.view, order.backend, order.dtype)),
     );
     publishTransfer([order], startedAt);
     return moved;
@@ -82,6 +81,20 @@ export class Tensor extends TensorHandle {
 
   /** A new handle on the same storage that records no gradient. */
   detach(): Tensor {
-    return new Tensor(this.view);
+    return wrap(this, this.view);
+  }
+
+  /**
+   * Overwrites the elements in place with those of `source`, which is broadcast, cast and fetched
+   * from any device. It records no gradient, and returns this tensor.
+   */
+  copyFrom(source: Tensor): this {
+    writeInto(this.view, readOperand('copyFrom', source));
+    return this;
+  }
+
+  /** @internal */
+  handleOn(view: View): Tensor {
+    return new Tensor(view);
   }
 }

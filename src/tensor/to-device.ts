@@ -1,6 +1,7 @@
 /** Moving the tensors inside ordinary data. */
 import { device, type DeviceLike } from '../core/device';
 import { forEachLeaf, withReplacements } from './containers';
+import { wrapMoved } from './operate';
 import { Tensor } from './tensor';
 import { Batch, checkHasData, orderFor } from './transfer';
 
@@ -22,7 +23,8 @@ export function toDevice<T>(value: T, target: DeviceLike): T {
     return order;
   });
   const moved = new Batch(orders).run(
-    (views) => new Map(views.map((view, index) => [tensors[index], new Tensor(view)])),
+    (views) =>
+      new Map(views.map((view, index) => [tensors[index], wrapMoved(tensors[index], view)])),
   );
   return withReplacements(value, moved) as T;
 }

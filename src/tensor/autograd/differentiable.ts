@@ -1,0 +1,161 @@
+/** The part of a tensor that takes part in gradients: its place in the graph, and its `grad`. */
+import { checkBoolean } from '../../core/checks';
+import { isFloat } from '../../core/dtype';
+import { sameShape, showShape } from '../../core/shape';
+import { denseCopy } from '../../runtime/launch';
+import { outsideScopes, withTemporaries } from '../../runtime/scope';
+import type { View } from '../../runtime/view';
+import { TensorHandle, type Holder } from '../handle';
+import { checkSameDevice, readOperand } from '../operands';
+import { filled } from '../ops/kernels';
+import { addInto } from '../ops/write';
+import type { Tensor } from '../tensor';
+import { backward } from './backward';
+import { Step, type GraphNode } from './graph';
+
+/** Spares a gradient from `tidy`, and names it in errors. */
+class GradientHolder implements Holder {
+  constructor(private readonly owner: TensorHandle) {}
+
+  path(): string | undefined {
+    const path = this.owner.path();
+    return path === undefined ? undefined : `${path}.grad`;
+  }
+}
+
+/** The gradient members of a `Tensor`. */
+export abstract class Differentiable extends TensorHandle {
+  /**
+   * The step that made this tensor, or the tensor itself if it is a leaf that needs a gradient.
+   * @internal
+   */
+  node: GraphNode | undefined = undefined;
+  private lastGradient: Tensor | undefined = undefined;
+
+  /**
+   * Makes a plain `Tensor`, which files below tensor.ts cannot name without an import cycle.
+   * @internal
+   */
+  abstract handleOn(view: View): Tensor;
+
+  /** Whether gradients flow back to this tensor. Set it on a tensor that no operation made. */
+  get requiresGrad(): boolean {
+    this.checkAlive();
+    return this.node !== undefined;
+  }
+
+  set requiresGrad(required: boolean) {
+    if (checkBoolean('Tensor', 'requiresGrad', required) === this.requiresGrad) return;
+    if (this.node instanceof Step) {
+      throw new TypeError(
+        'requiresGrad cannot be turned off on the result of an operation. Use detach().',
+      );
+    }
+    if (required) this.checkFloat('requiresGrad');
+    this.node = required ? this : undefined;
+  }
+
+  /**
+   * The sum of what `backward()` has found for this tensor, if anything. It belongs to this tensor,
+   * and is disposed when it is replaced. Assign `undefined` to clear it, or a tensor to copy that.
+   */
+  get grad(): Tensor | undefined {
+    this.checkAlive();
+    return this.gradient;
+  }
+
+  set grad(value: Tensor | null | undefined) {
+    if (value === this.grad) return;
+    if (value === undefined || value === null) {
+      this.dropGradient();
+      return;
+    }
+
+    this.checkFloat('grad');
+    const given = this.readGradient('grad', value);
+    withTemporaries(() => {
+      const copy = denseCopy(given, this.dtype);
+      this.dropGradient();
+      this.addGradient(copy);
+    });
+  }
+
+  /**
+   * Adds the gradient of this tensor to the `grad` of each leaf that it depends on, and frees the
+   * graph. A tensor of several elements needs `gradient`, the weight of each.
+   */
+  backward(gradient?: Tensor): void {
+    const { view, node } = this;
+    if (!node) {
+      throw new TypeError(
+        'backward: this tensor depends on nothing that requires a gradient. ' +
+          'Compute it outside noGrad(), from parameters or tensors with requiresGrad set.',
+      );
+    }
+    if (gradient === undefined && view.numel !== 1) {
+      throw new RangeError(
+        `backward: a tensor of shape ${showShape(view.shape)} is not a single number. ` +
+          'Reduce it with sum() or mean(), or pass a gradient of that shape.',
+      );
+    }
+    const given = gradient === undefined ? undefined : this.readGradient('backward', gradient);
+    backward(node, view, () => given ?? filled(view, view.shape, 1));
+  }
+
+  /** Releases this handle, its `grad`, and the part of the graph that only it leads to. */
+  override dispose(): void {
+    super.dispose();
+    if (this.node instanceof Step) this.node.release();
+    this.node = undefined;
+    this.dropGradient();
+  }
+
+  /**
+   * As `grad`, also on a disposed tensor. A move rebinds it along with its tensor.
+   * @internal
+   */
+  get gradient(): Tensor | undefined {
+    return this.lastGradient?.isDisposed ? undefined : this.lastGradient;
+  }
+
+  /** @internal */
+  get wantsGradient(): boolean {
+    return this.node === this && !this.isDisposed;
+  }
+
+  /** @internal */
+  addGradient(view: View): void {
+    if (this.gradient) {
+      addInto(this.gradient.view, view);
+      return;
+    }
+    this.lastGradient = outsideScopes(() => this.handleOn(view));
+    this.lastGradient.holders = [new GradientHolder(this)];
+  }
+
+  /** A gradient that was kept, or put in a module's field, outlives its place here. */
+  private dropGradient(): void {
+    const gradient = this.lastGradient;
+    if (!gradient) return;
+    this.lastGradient = undefined;
+    gradient.holders = gradient.holders?.filter((holder) => !(holder instanceof GradientHolder));
+    if (!gradient.isSpared()) gradient.dispose();
+  }
+
+  private readGradient(operation: string, gradient: Tensor): View {
+    const given = readOperand(operation, gradient);
+    checkSameDevice(operation, this, gradient);
+    if (sameShape(given.shape, this.view.shape)) return given;
+    throw new RangeError(
+      `${operation}: a gradient of shape ${showShape(given.shape)} does not fit a tensor of ` +
+        `shape ${showShape(this.view.shape)}. Give it the tensor's shape.`,
+    );
+  }
+
+  private checkFloat(member: string): void {
+    if (isFloat(this.dtype)) return;
+    throw new TypeError(
+      `${member}: a tensor of ${this.dtype} has no gradient. Cast it with to('float32').`,
+    );
+  }
+}

@@ -1,0 +1,140 @@
+/**
+ * The record of a computation. Steps count their references, so that what they saved is freed as
+ * soon as the last tensor that leads to them is disposed.
+ */
+import { DisposedError } from '../../core/errors';
+import { showShape } from '../../core/shape';
+import type { View } from '../../runtime/view';
+
+/** A tensor that gathers its gradient in `grad`. */
+export interface Leaf {
+  readonly view: View;
+  /** False once it has been disposed or frozen. */
+  readonly wantsGradient: boolean;
+  path(): string | undefined;
+  /** Takes a dense gradient, on its own device and in its own dtype, that nothing else uses. */
+  addGradient(gradient: View): void;
+}
+
+export type GraphNode = Step | Leaf;
+
+/**
+ * From the gradient of a result to that of one operand. It may leave the answer in the result's
+ * broadcast shape, dtype and device: the backward pass brings it to the operand's.
+ */
+export type Pullback = (gradient: View) => View;
+
+export interface Edge {
+  readonly node: GraphNode;
+  /** Only its shape, dtype and device are read, since its storage may be gone. */
+  readonly operand: View;
+  readonly pullback: Pullback;
+}
+
+interface Saved {
+  readonly view: View;
+  readonly version: number;
+}
+
+/** What an operation is given to describe its gradients, when one of its operands needs one. */
+export interface Tape {
+  /**
+   * Gives the gradient of the operand at `position`. `reads` must list every view whose elements
+   * `pullback` reads. Nothing is kept for an operand that needs no gradient.
+   */
+  define(position: number, reads: readonly (View | number)[], pullback: Pullback): void;
+}
+
+let stepCount = 0;
+
+/** One recorded operation. */
+export class Step implements Tape {
+  /** A step is always younger than those that it depends on. */
+  readonly birth = stepCount++;
+  edges: Edge[] = [];
+  private saved: Saved[] = [];
+  private references = 0;
+  private spent = false;
+
+  constructor(
+    private readonly operation: string,
+    private nodes: readonly (GraphNode | undefined)[],
+    private operands: readonly (View | number)[],
+  ) {}
+
+  define(position: number, reads: readonly (View | number)[], pullback: Pullback): void {
+    const node = this.nodes[position];
+    if (!node) return;
+    this.edges.push({ node, operand: this.operands[position] as View, pullback });
+    for (const view of reads) {
+      if (typeof view !== 'number') this.saved.push({ view, version: view.storage.version });
+    }
+  }
+
+  /** Takes hold of what the step needs, once its operation has succeeded. The caller holds it. */
+  seal(): this {
+    this.nodes = this.operands = [];
+    for (const { view } of this.saved) view.storage.retain();
+    for (const { node } of this.edges) {
+      if (node instanceof Step) node.retain();
+    }
+    this.retain();
+    return this;
+  }
+
+  get holdsValues(): boolean {
+    return this.saved.length > 0;
+  }
+
+  retain(): void {
+    this.references++;
+  }
+
+  release(): void {
+    if (--this.references === 0) this.spend();
+  }
+
+  /** Lets go of the saved values and the earlier steps, with a list in place of recursion. */
+  spend(): void {
+    const unneeded: Step[] = [this];
+    for (let step = unneeded.pop(); step; step = unneeded.pop()) {
+      for (const { view } of step.saved) view.storage.release();
+      for (const { node } of step.edges) {
+        if (node instanceof Step && --node.references === 0) unneeded.push(node);
+      }
+      step.saved = [];
+      step.edges = [];
+      step.spent = true;
+    }
+  }
+
+  /** Throws unless the step can still give right gradients. */
+  checkUsable(): void {
+    if (this.spent) {
+      throw new Error(
+        `backward: the graph through ${this.operation} was freed by an earlier backward(). ` +
+          'Run the forward pass again, or detach() a result that is carried between steps.',
+      );
+    }
+    if (this.edges.some(({ operand }) => operand.backend.closed)) {
+      throw new DisposedError(
+        `An operand of ${this.operation}`,
+        'Its simulation has ended: call backward() before that.',
+      );
+    }
+    const stale = this.saved.find(({ view, version }) => view.storage.version !== version);
+    if (stale) {
+      throw new Error(
+        `backward: ${this.describe(stale.view)}, which the gradient of ${this.operation} needs, ` +
+          'was overwritten after the forward pass. Call backward() before changing it, or run ' +
+          'the forward pass again.',
+      );
+    }
+  }
+
+  private describe(view: View): string {
+    const node = this.edges.find(({ operand }) => operand.storage === view.storage)?.node;
+    const path = node instanceof Step ? undefined : node?.path();
+    return path ?? `a ${view.dtype}${showShape(view.shape)} tensor`;
+  }
+}

@@ -1,0 +1,68 @@
+/** The bridge from tensors to operations, which see only views and never think about ownership. */
+import { isFloat } from '../core/dtype';
+import { withTemporaries } from '../runtime/scope';
+import type { View } from '../runtime/view';
+import type { Differentiable } from './autograd/differentiable';
+import { Step, type Tape } from './autograd/graph';
+import { isRecording } from './autograd/mode';
+import { checkSameDevice, readOperand } from './operands';
+import type { Tensor } from './tensor';
+
+type Operands = readonly (Differentiable | number)[];
+type ViewOf<Operand> = Operand extends number ? number : View;
+type ViewsOf<T extends Operands> = { [Position in keyof T]: ViewOf<T[Position]> };
+
+/**
+ * Checks the operands, runs an operation on their views, and wraps its result. `run` gets a tape
+ * only if a gradient is needed. The first `tensorCount` operands, at least one, must be tensors; the
+ * rest may also be numbers.
+ */
+export function operate<const T extends Operands>(
+  operation: string,
+  operands: T,
+  run: (views: ViewsOf<T>, tape: Tape | undefined) => View,
+  tensorCount = operands.length,
+): Tensor {
+  const first = operands[0] as Differentiable;
+  const views = new Array<View | number>(operands.length);
+  let needsGradient = false;
+
+  for (let position = 0; position < operands.length; position++) {
+    const operand = operands[position];
+    const takesNumber = position >= tensorCount;
+    if (takesNumber && typeof operand === 'number') {
+      views[position] = operand;
+      continue;
+    }
+    const tensor = operand as Differentiable;
+    views[position] = readOperand(operation, tensor, takesNumber ? TENSOR_OR_NUMBER : undefined);
+    if (position > 0) checkSameDevice(operation, first, tensor);
+    needsGradient ||= tensor.node !== undefined;
+  }
+
+  const step = needsGradient && isRecording() ? stepFor(operation, operands, views) : undefined;
+  return withTemporaries(() => wrap(first, run(views as ViewsOf<T>, step), step));
+}
+
+const TENSOR_OR_NUMBER = 'a Tensor or a number';
+
+function stepFor(operation: string, operands: Operands, views: (View | number)[]): Step {
+  const nodes = operands.map((operand) => (typeof operand === 'number' ? undefined : operand.node));
+  return new Step(operation, nodes, views);
+}
+
+/** A handle on a view that was computed from `first`, and perhaps shares its storage. */
+export function wrap(first: Differentiable, view: View, step?: Step): Tensor {
+  const result = first.handleOn(view);
+  if (view.storage === first.lastView.storage) result.origin = first.holders ? first : first.origin;
+  if (step && step.edges.length > 0 && isFloat(view.dtype)) result.node = step.seal();
+  return result;
+}
+
+/** A handle on the same values as `source`, on any device and in any dtype, that gradients cross. */
+export function wrapMoved(source: Differentiable, view: View): Tensor {
+  if (!source.node || !isRecording()) return wrap(source, view);
+  const step = stepFor('to', [source], [source.view]);
+  step.define(0, [], (gradient) => gradient);
+  return wrap(source, view, step);
+}
