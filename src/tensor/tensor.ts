@@ -7,16 +7,16 @@ import type { Weak } from '../native/types';
 import { checkTransferOptions, TRANSFER_OPTIONS, type TransferOptions } from '../runtime/copy';
 import { withTemporaries } from '../runtime/scope';
 import type { View } from '../runtime/view';
-import { Differentiable } from './autograd/differentiable';
 import type { TypedArray } from './host-data';
 import { readOperand } from './operands';
 import { wrap, wrapMoved } from './operate';
+import { TensorOperations } from './operations';
 import { writeInto } from './ops/write';
 import { nest, readElements, type NestedNumbers } from './read';
 import { Batch, checkHasData, orderFor, publishTransfer, transferView } from './transfer';
 
 /** A handle on an array of numbers on one device. */
-export class Tensor extends Differentiable {
+export class Tensor extends TensorOperations {
   /**
    * Optimizer state, which moves with this tensor and keeps its dtype. Its optimizer owns it.
    * @internal

@@ -1,0 +1,41 @@
+/** The operations that are functions and not methods. */
+import { show } from '../core/checks';
+import { operate } from './operate';
+import * as indexing from './ops/indexing';
+import * as losses from './ops/losses';
+import * as masking from './ops/masking';
+import type { Tensor } from './tensor';
+
+/** Joins tensors along a dimension. Their other sizes must be equal. */
+export function cat(tensors: readonly Tensor[], dim = 0): Tensor {
+  const given: unknown = tensors;
+  if (!Array.isArray(given) || given.length === 0) {
+    throw new TypeError(`cat: pass an array of one or more tensors, not ${show(given)}.`);
+  }
+  return operate('cat', tensors, (parts, tape) => indexing.cat(parts, dim, tape));
+}
+
+/** The elements of `a` where the bool `condition` holds, and those of `b` elsewhere. */
+export function where(condition: Tensor, a: Tensor | number, b: Tensor | number): Tensor {
+  return operate(
+    'where',
+    [condition, a, b],
+    ([mask, x, y], tape) => masking.where(mask, x, y, tape),
+    1,
+  );
+}
+
+/**
+ * The mean cross-entropy of unnormalised `logits`, `[batch, classes]`, against int32 or int64
+ * labels, `[batch]`. As in PyTorch, further dimensions may follow, and a label of -100 is left out.
+ */
+export function crossEntropy(logits: Tensor, targets: Tensor): Tensor {
+  return operate('crossEntropy', [logits, targets], ([scores, labels], tape) =>
+    losses.crossEntropy(scores, labels, tape),
+  );
+}
+
+/** The mean of the squared differences. */
+export function mseLoss(a: Tensor, b: Tensor): Tensor {
+  return operate('mseLoss', [a, b], ([x, y], tape) => losses.mseLoss(x, y, tape));
+}

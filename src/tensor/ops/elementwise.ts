@@ -1,0 +1,195 @@
+/**
+ * The elementwise operations. Each entry is named after its row in addon/kernels/elementwise.h, and
+ * gives the dtypes that it takes and its gradients.
+ */
+import { checkOptions, show } from '../../core/checks';
+import { isFloat, type DType } from '../../core/dtype';
+import type { View } from '../../runtime/view';
+import type { Tape } from '../autograd/graph';
+import {
+  cast,
+  choose,
+  combine,
+  compare,
+  div,
+  filled,
+  map,
+  mul,
+  sub,
+  zeroWhere,
+  type Value,
+} from './kernels';
+import { checkComputes, checkFloats, checkNumbers, checkOperandFits, promote } from './promotion';
+
+/** From the dtype of the operands to the one to compute in. It throws if there is none. */
+type Domain = (operation: string, dtype: DType) => DType;
+
+const asFloats: Domain = (operation, dtype) =>
+  isFloat(checkComputes(operation, dtype)) ? dtype : 'float32';
+
+interface Unary {
+  readonly domain: Domain;
+  /** Which value `gradient` gets as its second argument. */
+  readonly reads?: 'input' | 'result';
+  readonly gradient: (gradient: View, value: View) => View;
+}
+
+interface Binary {
+  readonly domain: Domain;
+  readonly differentiate: (tape: Tape, a: View, b: Value, result: View) => void;
+}
+
+const neg = (x: View) => map('neg', x);
+const fused = (kernel: string) => (gradient: View, value: View) => combine(kernel, gradient, value);
+
+const UNARY = {
+  neg: { domain: checkNumbers, gradient: neg },
+  abs: { domain: checkNumbers, reads: 'input', gradient: (g, x) => mul(g, map('sign', x)) },
+  sqrt: { domain: asFloats, reads: 'result', gradient: (g, y) => div(g, mul(y, 2)) },
+  rsqrt: {
+    domain: asFloats,
+    reads: 'result',
+    gradient: (g, y) => mul(mul(g, -0.5), combine('pow', y, 3)),
+  },
+  exp: { domain: asFloats, reads: 'result', gradient: mul },
+  log: { domain: asFloats, reads: 'input', gradient: div },
+  sin: { domain: asFloats, reads: 'input', gradient: (g, x) => mul(g, map('cos', x)) },
+  cos: { domain: asFloats, reads: 'input', gradient: (g, x) => mul(g, neg(map('sin', x))) },
+  tanh: { domain: asFloats, reads: 'result', gradient: fused('tanhBackward') },
+  sigmoid: { domain: asFloats, reads: 'result', gradient: fused('sigmoidBackward') },
+  relu: { domain: checkNumbers, reads: 'result', gradient: fused('reluBackward') },
+  gelu: { domain: checkFloats, reads: 'input', gradient: fused('geluBackward') },
+  geluTanh: { domain: checkFloats, reads: 'input', gradient: fused('geluTanhBackward') },
+  silu: { domain: checkFloats, reads: 'input', gradient: fused('siluBackward') },
+} satisfies Record<string, Unary>;
+
+const BINARY = {
+  add: {
+    domain: checkComputes,
+    differentiate(tape) {
+      tape.define(0, [], (g) => g);
+      tape.define(1, [], (g) => g);
+    },
+  },
+  sub: {
+    domain: checkNumbers,
+    differentiate(tape) {
+      tape.define(0, [], (g) => g);
+      tape.define(1, [], neg);
+    },
+  },
+  mul: {
+    domain: checkComputes,
+    differentiate(tape, a, b) {
+      tape.define(0, [b], (g) => mul(g, b));
+      tape.define(1, [a], (g) => mul(g, a));
+    },
+  },
+  div: {
+    domain: asFloats,
+    differentiate(tape, a, b) {
+      tape.define(0, [b], (g) => div(g, b));
+      tape.define(1, [a, b], (g) => mul(neg(g), div(div(a, b), b)));
+    },
+  },
+  pow: { domain: checkNumbers, differentiate: differentiatePower },
+  maximum: { domain: checkComputes, differentiate: differentiateChoice('lt', 'gt') },
+  minimum: { domain: checkComputes, differentiate: differentiateChoice('gt', 'lt') },
+} satisfies Record<string, Binary>;
+
+export type UnaryName = keyof typeof UNARY;
+export type BinaryName = keyof typeof BINARY;
+export type Comparison = 'eq' | 'ne' | 'lt' | 'le' | 'gt' | 'ge';
+
+/** The formulas give NaN at a base of 0, where PyTorch defines some of these gradients as 0. */
+function differentiatePower(tape: Tape, base: View, exponent: Value, result: View): void {
+  if (typeof exponent === 'number') {
+    tape.define(0, [base], (g) =>
+      exponent === 0
+        ? filled(g, g.shape, 0)
+        : mul(g, mul(exponent === 2 ? base : combine('pow', base, exponent - 1), exponent)),
+    );
+    return;
+  }
+  tape.define(0, [base, exponent], (g) => {
+    const slope = mul(exponent, combine('pow', base, sub(exponent, 1)));
+    return zeroWhere(compare('eq', exponent, 0), mul(g, slope));
+  });
+  tape.define(1, [base, exponent, result], (g) => {
+    const isFlat = mul(compare('eq', base, 0), compare('ge', exponent, 0));
+    return mul(g, zeroWhere(isFlat, mul(result, map('log', base))));
+  });
+}
+
+/** The operand that loses its comparison gets nothing, and equal ones share the gradient. */
+function differentiateChoice(aLoses: Comparison, bLoses: Comparison): Binary['differentiate'] {
+  return (tape, a, b) => {
+    const share = (loses: Comparison) => (g: View) => {
+      const halved = choose(g.dtype, compare('eq', a, b), mul(g, 0.5), g);
+      return zeroWhere(compare(loses, a, b), halved);
+    };
+    tape.define(0, [a, b], share(aLoses));
+    tape.define(1, [a, b], share(bLoses));
+  };
+}
+
+export function unary(name: UnaryName, input: View, tape?: Tape): View {
+  const { domain, reads, gradient }: Unary = UNARY[name];
+  const x = cast(input, domain(name, input.dtype));
+  const result = map(name, x);
+  if (tape) {
+    const value = reads === 'result' ? result : x;
+    tape.define(0, reads ? [value] : [], (g) => gradient(g, value));
+  }
+  return result;
+}
+
+/** The options of `gelu` and `GELU`. */
+export interface GeluOptions {
+  /** `'tanh'` is the approximation that GPT-2 uses. */
+  approximate?: 'none' | 'tanh';
+}
+
+export function geluKernel(caller: string, options: GeluOptions | undefined): UnaryName {
+  checkOptions(caller, options, ['approximate']);
+  const approximate: unknown = options?.approximate ?? 'none';
+  if (approximate === 'none') return 'gelu';
+  if (approximate === 'tanh') return 'geluTanh';
+  throw new TypeError(`${caller}: approximate must be 'none' or 'tanh', not ${show(approximate)}.`);
+}
+
+export function binary(name: BinaryName, left: View, right: Value, tape?: Tape): View {
+  const entry: Binary = BINARY[name];
+  const dtype = entry.domain(name, promote(name, left, right));
+  checkOperandFits(name, right, dtype);
+  const a = cast(left, dtype);
+  const b = cast(right, dtype);
+  const result = combine(name, a, b);
+  if (tape) entry.differentiate(tape, a, b, result);
+  return result;
+}
+
+export function power(base: View, exponent: Value, tape?: Tape): View {
+  if (exponent === 0.5) return unary('sqrt', base, tape);
+  if (exponent === -0.5) return unary('rsqrt', base, tape);
+  if (typeof exponent === 'number' && exponent < 0 && !isFloat(promote('pow', base, exponent))) {
+    throw new RangeError(
+      `pow: ${base.dtype} cannot hold the power ${exponent}. Cast with to('float32') first.`,
+    );
+  }
+  return binary('pow', base, exponent, tape);
+}
+
+/** Widens an integer dtype until it holds a number, so that any number can be compared with. */
+function dtypeHolding(value: Value, dtype: DType): DType {
+  if (typeof value !== 'number' || isFloat(dtype) || Math.abs(value) < 2 ** 31) return dtype;
+  return Math.abs(value) < 2 ** 63 ? 'int64' : 'float32';
+}
+
+export function comparison(name: Comparison, left: View, right: Value): View {
+  const dtype = dtypeHolding(right, promote(name, left, right));
+  // A kernel keeps a number in float32, but a half-precision 0.1 should equal 0.1.
+  const needsRounding = typeof right === 'number' && (dtype === 'float16' || dtype === 'bfloat16');
+  const b = needsRounding ? filled(left, [], right, dtype) : cast(right, dtype);
+  return compare(name, cast(left, dtype), b);
+}
