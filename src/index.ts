@@ -49,4 +49,13 @@ export {
 } from './decorators/module-device';
 export { noSplit } from './decorators/no-split';
 
+export { Dropout, GELU, ReLU } from './layers/activations';
 export { ModuleDict, ModuleList, Sequential } from './layers/containers';
+export { Embedding } from './layers/embedding';
+export { Linear, type LinearOptions } from './layers/linear';
+export {
+  BatchNorm1d,
+  LayerNorm,
+  type BatchNormOptions,
+  type LayerNormOptions,
+} from './layers/normalization';

@@ -59,6 +59,20 @@ export function checkNumber(caller: string, name: string, value: unknown): numbe
   throw new TypeError(`${caller}: ${name} must be a number, not ${show(value)}.`);
 }
 
+/** A finite number from `least` to `most`, both included. `most` may be Infinity. */
+export function checkBetween(
+  caller: string,
+  name: string,
+  value: unknown,
+  least: number,
+  most: number,
+): number {
+  const number = checkNumber(caller, name, value);
+  if (Number.isFinite(number) && number >= least && number <= most) return number;
+  const range = most === Infinity ? `finite and at least ${least}` : `from ${least} to ${most}`;
+  throw new RangeError(`${caller}: ${name} must be ${range}, not ${number}.`);
+}
+
 export function checkInteger(caller: string, name: string, value: unknown, least?: number): number {
   if (typeof value !== 'number' || !Number.isInteger(value)) {
     throw new TypeError(`${caller}: ${name} must be a whole number, not ${show(value)}.`);

@@ -1,0 +1,90 @@
+/** The layers that bring their input to a mean of 0 and a variance of 1, then scale and shift it. */
+import { checkBetween, checkInteger } from '../core/checks';
+import type { TensorOptions } from '../core/target';
+import { Module } from '../module/module';
+import type { Parameter } from '../module/parameter';
+import { ones, zeros } from '../tensor/create';
+import { operate } from '../tensor/operate';
+import { batchNorm, layerNorm } from '../tensor/ops/normalization';
+import type { Tensor } from '../tensor/tensor';
+import { constant, newParameter, parseHome } from './weights';
+
+/** The options of `LayerNorm`. */
+export interface LayerNormOptions extends TensorOptions {
+  /** Added to the variance. It defaults to 1e-5. */
+  eps?: number;
+}
+
+/** The options of `BatchNorm1d`. */
+export interface BatchNormOptions extends LayerNormOptions {
+  /** The share of each batch in the running statistics. It defaults to 0.1. */
+  momentum?: number;
+}
+
+function parseEps(layer: string, options: LayerNormOptions | undefined): number {
+  return checkBetween(layer, 'eps', options?.eps ?? 1e-5, 0, Infinity);
+}
+
+/** Normalises each vector along the last dimension. */
+export class LayerNorm extends Module {
+  weight: Parameter;
+  bias: Parameter;
+  readonly eps: number;
+
+  constructor(
+    readonly size: number,
+    options?: LayerNormOptions,
+  ) {
+    super();
+    checkInteger('LayerNorm', 'the size', size, 0);
+    const home = parseHome('LayerNorm', options, ['eps']);
+    this.eps = parseEps('LayerNorm', options);
+    this.weight = newParameter(home, [size], constant(1));
+    this.bias = newParameter(home, [size], constant(0));
+  }
+
+  /** Takes and gives `[..., size]`. */
+  forward(input: Tensor): Tensor {
+    return operate('LayerNorm', [input, this.weight, this.bias], ([x, weight, bias], tape) =>
+      layerNorm(x, weight, bias, this.eps, tape),
+    );
+  }
+}
+
+/**
+ * Normalises each channel over the batch. In training it uses the batch's own statistics and keeps
+ * running ones, which it uses after `eval()`. Its buffers have PyTorch's names.
+ */
+export class BatchNorm1d extends Module {
+  weight: Parameter;
+  bias: Parameter;
+  declare running_mean: Tensor;
+  declare running_var: Tensor;
+  declare num_batches_tracked: Tensor;
+  readonly eps: number;
+  readonly momentum: number;
+
+  constructor(
+    readonly size: number,
+    options?: BatchNormOptions,
+  ) {
+    super();
+    checkInteger('BatchNorm1d', 'the size', size, 0);
+    const home = parseHome('BatchNorm1d', options, ['eps', 'momentum']);
+    this.eps = parseEps('BatchNorm1d', options);
+    this.momentum = checkBetween('BatchNorm1d', 'momentum', options?.momentum ?? 0.1, 0, 1);
+
+    this.weight = newParameter(home, [size], constant(1));
+    this.bias = newParameter(home, [size], constant(0));
+    this.registerBuffer('running_mean', zeros([size], home));
+    this.registerBuffer('running_var', ones([size], home));
+    this.registerBuffer('num_batches_tracked', zeros([], { ...home, dtype: 'int64' }));
+  }
+
+  /** Takes and gives `[batch, size]` or `[batch, size, length]`. */
+  forward(input: Tensor): Tensor {
+    const { weight, bias, running_mean, running_var, num_batches_tracked } = this;
+    const operands = [input, weight, bias, running_mean, running_var, num_batches_tracked] as const;
+    return operate('BatchNorm1d', operands, (views, tape) => batchNorm(views, this, tape));
+  }
+}
