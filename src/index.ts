@@ -23,6 +23,8 @@ export type { Transfer } from './runtime/transfer-channel';
 export { noGrad } from './tensor/autograd/mode';
 export { arange, empty, full, ones, rand, randn, tensor, zeros } from './tensor/create';
 export { cuda, type DeviceProperties } from './tensor/cuda';
+export type { CustomKernel } from './tensor/custom-kernel';
+export type { LaunchGeometry } from './tensor/custom-kernel-arguments';
 export { cat, crossEntropy, mseLoss, where } from './tensor/functions';
 export type { TensorData, TypedArray } from './tensor/host-data';
 export type { GeluOptions } from './tensor/ops/elementwise';

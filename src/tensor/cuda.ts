@@ -5,6 +5,7 @@ import type { DeviceId } from '../native/types';
 import { cudaDriver } from '../runtime/cuda-driver';
 import { gpuFor } from '../runtime/devices';
 import { reclaimUnreachable } from '../runtime/reclaim';
+import { loadKernel } from './custom-kernel';
 
 /** What the driver says of a GPU. */
 export interface DeviceProperties {
@@ -71,4 +72,7 @@ export const cuda = {
   /** The driver's own count of free and total bytes, which includes other processes. */
   memGetInfo: (device?: DeviceLike): { free: number; total: number } =>
     onGpu('memGetInfo', device, (id) => native().memoryInfo(id)),
+
+  /** Compiles the kernel `name` from the text of a PTX module, to be launched on tensors. */
+  loadKernel,
 };
