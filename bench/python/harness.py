@@ -1,0 +1,18 @@
+"""Timing for the reference side, by the same method as bench/harness.ts."""
+
+import os
+import statistics
+import time
+
+THREADS = int(os.environ["OMP_NUM_THREADS"])
+
+
+def time_per_call(action, calls, rounds=7):
+    """Seconds for one call: the median of the rounds, after one to warm up."""
+    times = []
+    for _ in range(rounds + 1):
+        start = time.perf_counter()
+        for _ in range(calls):
+            action()
+        times.append((time.perf_counter() - start) / calls)
+    return statistics.median(times[1:])
