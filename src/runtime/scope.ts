@@ -9,22 +9,8 @@ export interface Scoped {
   dispose(): void;
 }
 
-interface Scope {
-  readonly members: Scoped[];
-  /** Watching costs more than a small operation, so it waits to see what outlives the scope. */
-  readonly unwatched: Storage[];
-}
-
-let currentScope: Scope | undefined;
+let currentScope: Scoped[] | undefined;
 const temporaries: Storage[] = [];
-
-/** Gives up the hold that making a storage gave, now that its lasting holders have taken theirs. */
-export function handOver(storage: Storage): void {
-  storage.release();
-  if (!storage.isHeld) return;
-  if (currentScope) currentScope.unwatched.push(storage);
-  else storage.watch();
-}
 
 /** Storage that lasts to the end of the enclosing `withTemporaries`, unless something retains it. */
 export function allocateTemporary(backend: Backend, nbytes: number): Storage {
@@ -44,12 +30,12 @@ export function withTemporaries<T>(action: () => T): T {
   try {
     return action();
   } finally {
-    while (temporaries.length > outerCount) handOver(temporaries.pop() as Storage);
+    while (temporaries.length > outerCount) temporaries.pop()?.release();
   }
 }
 
 export function joinScope(member: Scoped): void {
-  currentScope?.members.push(member);
+  currentScope?.push(member);
 }
 
 /**
@@ -58,7 +44,7 @@ export function joinScope(member: Scoped): void {
  */
 export function withScope<T>(action: () => T, returnedBy: (result: T) => ReadonlySet<Scoped>): T {
   const outer = currentScope;
-  const scope: Scope = { members: [], unwatched: [] };
+  const scope: Scoped[] = [];
   let returned: ReadonlySet<Scoped> | undefined;
 
   currentScope = scope;
@@ -68,11 +54,10 @@ export function withScope<T>(action: () => T, returnedBy: (result: T) => Readonl
     return result;
   } finally {
     currentScope = outer;
-    for (const member of scope.members) {
+    for (const member of scope) {
       if (returned?.has(member)) joinScope(member);
       else if (!member.isSpared()) member.dispose();
     }
-    for (const storage of scope.unwatched) storage.watch();
   }
 }
 

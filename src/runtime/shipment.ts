@@ -4,12 +4,11 @@
  */
 import { setImmediate as yieldToEventLoop } from 'node:timers/promises';
 import { sizeOf, type DType } from '../core/dtype';
-import { DisposedError } from '../core/errors';
+import { DisposedError, OutOfMemoryError } from '../core/errors';
 import { native } from '../native/addon';
 import { metaBackend, type Backend } from './backend';
 import { copyPieces, copyPiecesAsync, startPieces, type Piece, type TransferOptions } from './copy';
 import { launch } from './launch';
-import { handOver } from './scope';
 import { Storage } from './storage';
 import { View } from './view';
 
@@ -55,17 +54,23 @@ class Crate {
     this.end = Math.max(this.end, offset + span);
   }
 
-  allocate(): Storage {
+  allocate(tight: boolean): Storage {
     const { backend } = this.order;
     if (backend.closed || this.source.backend.closed) {
       throw new DisposedError('A simulated device', 'Await its transfers before disposing it.');
     }
-    return (this.target ??= Storage.allocate(backend, this.nbytes));
+    return (this.target ??= Storage.allocate(backend, this.nbytes, tight));
+  }
+
+  unallocate(): void {
+    this.target?.release();
+    this.target = undefined;
+    this.copiedVersion = -1;
   }
 
   release(): void {
     this.source.release();
-    if (this.target) handOver(this.target);
+    this.target?.release();
   }
 }
 
@@ -106,11 +111,13 @@ export class Shipment {
 
   /** Copies whatever is not staged yet, or has been written to since it was. */
   deliver(): void {
+    this.allocate();
     copyPieces(this.pack());
   }
 
   /** Starts delivering on another thread. Call the function that it returns before all else. */
   startDelivery(): () => void {
+    this.allocate();
     const pieces = this.pack();
     const job = pieces.length > 0 ? startPieces(pieces) : undefined;
     return () => job?.wait();
@@ -119,12 +126,11 @@ export class Shipment {
   /** As `deliver`, without holding up the event loop. */
   async deliverAsync(options: TransferOptions): Promise<void> {
     await Promise.all([...this.bytesByBackend().keys()].map(warmUp));
-    this.relievePressure();
 
     let sliceStart = performance.now();
-    for (const crate of this.crates) {
+    const steps = this.allocation();
+    while (!steps.next().done) {
       options.signal?.throwIfAborted();
-      crate.allocate();
       if (performance.now() - sliceStart < TIME_SLICE_MS) continue;
       await yieldToEventLoop();
       sliceStart = performance.now();
@@ -168,14 +174,33 @@ export class Shipment {
     }
   }
 
-  /** Allocates the copies, casts those that stay on their GPU, and lists what is left to copy. */
-  private pack(): Piece[] {
+  /** Allocates the copies, pausing after each so that an asynchronous caller can yield. */
+  private *allocation(): Generator<Storage> {
     this.relievePressure();
+    try {
+      for (const crate of this.crates) yield crate.allocate(false);
+    } catch (error) {
+      if (!(error instanceof OutOfMemoryError) || error.device.type !== 'cuda') throw error;
+      // The spare room in the allocator's segments may be all that the batch lacks.
+      const onFullGpu = this.crates.filter(({ order }) => order.backend.device === error.device);
+      if (onFullGpu.length === 1) throw error;
+      for (const crate of onFullGpu) crate.unallocate();
+      native().emptyCache(onFullGpu[0].order.backend.id);
+      for (const crate of this.crates) yield crate.allocate(true);
+    }
+  }
+
+  private allocate(): void {
+    const steps = this.allocation();
+    while (!steps.next().done) continue;
+  }
+
+  /** Casts the allocated copies that stay on their GPU, and lists what is left to copy. */
+  private pack(): Piece[] {
     const pieces: Piece[] = [];
     for (const crate of this.crates) {
-      const target = crate.allocate();
-      const { source, count, order } = crate;
-      if (count === 0 || order.backend === metaBackend) continue;
+      const { source, target, count, order } = crate;
+      if (!target || count === 0 || order.backend === metaBackend) continue;
       if (crate.copiedVersion === source.version) continue;
       crate.copiedVersion = source.version;
 

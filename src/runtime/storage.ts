@@ -39,19 +39,26 @@ export class Storage {
     readonly file: FileRegion | undefined,
   ) {}
 
-  /** Reclaims unreachable tensors before it reports that there is no room. */
-  static allocate(backend: Backend, nbytes: number): Storage {
+  /**
+   * Reclaims unreachable tensors before it reports that there is no room. With `tight`, a GPU takes
+   * no spare room from the driver.
+   */
+  static allocate(backend: Backend, nbytes: number, tight = false): Storage {
     if (nbytes === 0 || backend === metaBackend) {
       return new Storage(backend, NO_BUFFER, nbytes, undefined);
     }
 
-    let buffer = tryAllocate(backend, nbytes);
+    let buffer = tryAllocate(backend, nbytes, tight);
     if (buffer === NO_BUFFER) {
-      const found = reclaimUntil(() => (buffer = tryAllocate(backend, nbytes)) !== NO_BUFFER);
+      const found = reclaimUntil(
+        () => (buffer = tryAllocate(backend, nbytes, tight)) !== NO_BUFFER,
+      );
       if (!found) throw backend.outOfMemory(nbytes);
     }
     backend.pressure.allocated(nbytes);
-    return new Storage(backend, buffer, nbytes, undefined);
+    const storage = new Storage(backend, buffer, nbytes, undefined);
+    native().watch(buffer, storage);
+    return storage;
   }
 
   /** Storage whose values rest in a file. It counts as `meta`, but can be copied from. */
@@ -64,14 +71,6 @@ export class Storage {
     return this.backend === metaBackend && !this.file && this.nbytes > 0;
   }
 
-  get isHeld(): boolean {
-    return this.holders > 0;
-  }
-
-  get isShared(): boolean {
-    return this.holders > 1;
-  }
-
   retain(): void {
     this.holders++;
   }
@@ -82,18 +81,11 @@ export class Storage {
     else native().free(this.buffer);
     if (!this.backend.closed) this.backend.pressure.freed(this.nbytes);
   }
-
-  /** Lets a sweep free this storage if its holders are dropped without letting go. Call it once. */
-  watch(): void {
-    if (this.holders > 0 && this.buffer !== NO_BUFFER && !this.backend.closed) {
-      native().watch(this.buffer, this);
-    }
-  }
 }
 
-function tryAllocate(backend: Backend, nbytes: number): BufferId {
+function tryAllocate(backend: Backend, nbytes: number, tight: boolean): BufferId {
   try {
-    return native().allocate(backend.id, nbytes);
+    return native().allocate(backend.id, nbytes, tight);
   } catch (error) {
     throw backend.translate(error);
   }
