@@ -71,6 +71,11 @@ export class Storage {
     return this.backend === metaBackend && !this.file && this.nbytes > 0;
   }
 
+  /** Whether more than one handle, graph or operation holds it. */
+  get isShared(): boolean {
+    return this.holders > 1;
+  }
+
   retain(): void {
     this.holders++;
   }
