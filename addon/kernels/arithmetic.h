@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "kernels/dtype.h"
+#include "kernels/cast.h"
 
 namespace md::math {
 
@@ -57,15 +57,6 @@ MD_INLINE T abs(T a) {
 template <typename T>
 MD_INLINE T sign(T a) {
   return static_cast<T>(static_cast<int>(a > T{0}) - static_cast<int>(a < T{0}));
-}
-
-template <typename T>
-MD_INLINE bool isNaN([[maybe_unused]] T a) {
-  if constexpr (std::is_floating_point_v<T>) {
-    return a != a;
-  } else {
-    return false;
-  }
 }
 
 template <typename T>

@@ -70,6 +70,15 @@ constexpr uint32_t kSignBit = 0x80000000U;
 constexpr uint32_t kInfinityBits = 0x7f800000U;
 constexpr uint32_t kNaNBits = 0x7fc00000U;
 
+template <typename T>
+MD_INLINE bool isNaN([[maybe_unused]] T a) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return a != a;  // NOLINT(misc-redundant-expression)
+  } else {
+    return false;
+  }
+}
+
 // float16 keeps 13 fewer bits of mantissa than float32, and its exponent's bias is 112 less.
 constexpr int kHalfShift = 13;
 constexpr uint32_t kHalfRebias = 112U << 23;
@@ -107,8 +116,8 @@ MD_INLINE uint32_t roundOff(uint32_t bits, int count) {
 
 MD_INLINE BFloat16 toBFloat16(float value) {
   const uint32_t bits = bitsOf(value);
-  const bool isNaN = (bits & ~kSignBit) > kInfinityBits;
-  return {static_cast<uint16_t>(isNaN ? kNaNBits >> 16 : roundOff(bits, 16))};
+  const bool notANumber = (bits & ~kSignBit) > kInfinityBits;
+  return {static_cast<uint16_t>(notANumber ? kNaNBits >> 16 : roundOff(bits, 16))};
 }
 
 MD_INLINE Half toHalf(float value) {
@@ -156,9 +165,9 @@ MD_INLINE To cast(From from) {
     return static_cast<To>(saturate<std::conditional_t<sizeof(To) == 8, int64_t, int32_t>>(from));
   } else if constexpr (std::is_same_v<To, double>) {
     // CPUs and GPUs disagree on what becomes of a NaN's payload.
-    return from != from ? bitCast<double>(uint64_t{0x7ff8} << 48) : static_cast<double>(from);
+    return isNaN(from) ? bitCast<double>(uint64_t{0x7ff8} << 48) : static_cast<double>(from);
   } else {
-    return from != from ? floatFromBits(kNaNBits) : static_cast<float>(from);
+    return isNaN(from) ? floatFromBits(kNaNBits) : static_cast<float>(from);
   }
 }
 

@@ -18,15 +18,17 @@
 
 #define MD_PRAGMA(text) _Pragma(#text)
 
+// MD_INDEPENDENT goes before a loop whose turns do not depend on each other, even in place.
 #ifdef __clang__
 #define MD_BEGIN_TARGET(features) \
   MD_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
 #define MD_END_TARGET MD_PRAGMA(clang attribute pop)
-#define MD_INDEPENDENT
+#define MD_INDEPENDENT MD_PRAGMA(clang loop vectorize(assume_safety))
+// Clang would warn of each such loop that calls libm, and so stays scalar.
+#pragma clang diagnostic ignored "-Wpass-failed"
 #else
 #define MD_BEGIN_TARGET(features) MD_PRAGMA(GCC push_options) MD_PRAGMA(GCC target(features))
 #define MD_END_TARGET MD_PRAGMA(GCC pop_options)
-// Before a loop whose turns do not depend on each other, even when it works in place.
 #define MD_INDEPENDENT MD_PRAGMA(GCC ivdep)
 #endif
 

@@ -57,7 +57,7 @@ MD_INLINE float largestNumber(const float* in, int64_t count) {
 inline float max(const float* in, int64_t count) {
   int anyNaN = 0;
   for (int64_t i = 0; i < count; ++i)
-    anyNaN |= static_cast<int>(math::isNaN(in[i]));
+    anyNaN |= static_cast<int>(isNaN(in[i]));
   return anyNaN != 0 ? floatFromBits(kNaNBits) : largestNumber(in, count);
 }
 
