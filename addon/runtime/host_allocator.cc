@@ -1,10 +1,8 @@
 #include "runtime/host_allocator.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdlib>
+#include <new>
 
 #include "runtime/system_memory.h"
 
@@ -14,10 +12,6 @@ namespace {
 // Larger blocks bypass malloc, which would neither return them to the system reliably nor let
 // other threads allocate while it does.
 constexpr size_t kSmallestMapped = 64 * kKiB;
-constexpr size_t kHugePage = 2 * kMiB;
-
-// Unmapping holds a lock that the main thread needs whenever its heap grows.
-constexpr size_t kUnmapSlice = 8 * kMiB;
 
 // From this size on, it is worth asking the system what it has left.
 constexpr size_t kSmallestChecked = 256 * kMiB;
@@ -39,41 +33,11 @@ constexpr size_t classIndex(size_t bytes) {
   return (static_cast<size_t>(stepShift(bytes) - kFinestShift) << kStepsLog2) + stepsIn(bytes);
 }
 
-size_t wholePages(size_t size) {
-  return roundUp(size, static_cast<size_t>(sysconf(_SC_PAGESIZE)));
-}
-
-char* mapPages(size_t length) {
-  void* start = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  return start == MAP_FAILED ? nullptr : static_cast<char*>(start);
-}
-
-// Huge pages take one fault where small ones take 512, but only in an aligned range.
-char* mapHugePages(size_t length) {
-  char* start = mapPages(length + kHugePage);
-  if (start == nullptr) return nullptr;
-  const auto address = reinterpret_cast<uintptr_t>(start);
-  const size_t lead = roundUp(address, kHugePage) - address;
-  if (lead > 0) munmap(start, lead);
-  munmap(start + lead + length, kHugePage - lead);
-#ifdef MADV_HUGEPAGE
-  madvise(start + lead, length, MADV_HUGEPAGE);
-#endif
-  return start + lead;
-}
-
-void* systemAllocate(size_t size) {
-  if (size < kSmallestMapped) return std::aligned_alloc(HostAllocator::kAlignment, size);
-  return size < kHugePage ? mapPages(wholePages(size)) : mapHugePages(wholePages(size));
-}
-
 void systemFree(void* block, size_t size) {
   if (size < kSmallestMapped) {
     std::free(block);
-    return;
-  }
-  for (size_t done = 0; done < size; done += kUnmapSlice) {
-    munmap(static_cast<char*>(block) + done, std::min(kUnmapSlice, size - done));
+  } else {
+    HostPages::unmap(block, size);
   }
 }
 
@@ -146,7 +110,8 @@ HostAllocator::SizeClass& HostAllocator::classOf(size_t bytes) {
 }
 
 void* HostAllocator::takeFromSystem(size_t size) {
-  void* block = hasRoomFor(size) ? systemAllocate(size) : nullptr;
+  if (!hasRoomFor(size)) return nullptr;
+  void* block = size < kSmallestMapped ? std::aligned_alloc(kAlignment, size) : pages_.map(size);
   if (block != nullptr) stats_.reserved += size;
   return block;
 }

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "runtime/device.h"
+#include "runtime/host_pages.h"
 
 namespace md {
 
@@ -45,6 +46,7 @@ class HostAllocator final : public Allocator {
   void evict(SizeClass& sizeClass) noexcept;
   void trimCache() noexcept;
 
+  HostPages pages_;
   std::array<SizeClass, kSizeClassCount> classes_;
   uint64_t clock_ = 0;
   size_t capacity_;

@@ -1,0 +1,63 @@
+#include "runtime/host_pages.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "runtime/device.h"
+
+namespace md {
+namespace {
+
+constexpr size_t kHugePage = 2 * kMiB;
+constexpr size_t kLargestShared = 8 * kMiB;
+constexpr size_t kSharedRange = 64 * kMiB;
+
+// Unmapping holds a lock that the main thread needs whenever its heap grows.
+constexpr size_t kUnmapSlice = 8 * kMiB;
+
+// Only an aligned range gets huge pages, so this maps more than it needs and trims the ends.
+char* mapAligned(size_t length) {
+  void* mapped =
+      mmap(nullptr, length + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+
+  const auto address = reinterpret_cast<uintptr_t>(mapped);
+  const size_t lead = roundUp(address, kHugePage) - address;
+  char* start = static_cast<char*>(mapped) + lead;
+  HostPages::unmap(mapped, lead);
+  HostPages::unmap(start + length, kHugePage - lead);
+#ifdef MADV_HUGEPAGE
+  madvise(start, length, MADV_HUGEPAGE);
+#endif
+  return start;
+}
+
+}  // namespace
+
+void* HostPages::map(size_t bytes) {
+  const size_t length = roundUp(bytes, static_cast<size_t>(sysconf(_SC_PAGESIZE)));
+  if (length > kLargestShared) return mapAligned(length);
+
+  if (length > spareBytes_) {
+    char* range = mapAligned(kSharedRange);
+    if (range == nullptr) return mapAligned(length);
+    unmap(spare_, spareBytes_);
+    spare_ = range;
+    spareBytes_ = kSharedRange;
+  }
+  char* block = spare_;
+  spare_ += length;
+  spareBytes_ -= length;
+  return block;
+}
+
+void HostPages::unmap(void* start, size_t bytes) noexcept {
+  for (size_t done = 0; done < bytes; done += kUnmapSlice) {
+    munmap(static_cast<char*>(start) + done, std::min(kUnmapSlice, bytes - done));
+  }
+}
+
+}  // namespace md
