@@ -43,7 +43,8 @@
       # A library with the CUDA driver's ABI. It shares no code with the addon.
       "target_name": "simulated_cuda",
       "type": "loadable_module",
-      "product_extension": "so",
+      # node-gyp names every module *.node in a condition of its own, which only a later one undoes.
+      "target_conditions": [["_type=='loadable_module'", {"product_extension": "so"}]],
       "sources": ["<!@(node scripts/list-sources.js addon/simulator)"],
       "defines": ["NAPI_VERSION=8"],
       # PTX says exactly which products are fused with a sum.
