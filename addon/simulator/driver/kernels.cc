@@ -80,7 +80,7 @@ CUresult loadModule(CUmodule* handle, const void* image, const JitOptions& optio
           std::make_shared<Allocation>(module->context, Allocation::Kind::kModuleVariable, size);
       const Lock relocked(state().mutex);
       mapAllocation(variable);
-      module->variables[name] = variable;
+      module->variables.emplace(name, variable);
       return variable->region;
     };
     options.writeLog(CU_JIT_INFO_LOG_BUFFER, CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, "");

@@ -14,7 +14,7 @@ namespace sim {
 struct Module {
   std::shared_ptr<Context> context;
   std::shared_ptr<const ptx::Program> program;
-  std::map<std::string, std::shared_ptr<Allocation>> variables;
+  std::multimap<std::string, std::shared_ptr<Allocation>> variables;
   std::map<std::string, CUfunction> functions;
 };
 
