@@ -1,0 +1,125 @@
+/** Swaps simulated GPUs in for the machine's own. The library cannot tell the difference. */
+import { checkBoolean, checkInteger, checkOptions, show } from '../core/checks';
+import { DisposedError } from '../core/errors';
+import { parseSize, type Size } from '../core/size';
+import {
+  FAILABLE_CALLS,
+  simulator,
+  SIMULATOR_PATH,
+  type SimulationStats,
+} from '../native/simulator';
+import { useCudaDriver } from '../runtime/cuda-driver';
+
+const MOST_DEVICES = 64;
+
+/** The machine that `simulateCuda` makes. */
+export interface SimulationOptions {
+  /** The number of GPUs, which may be 0. By default 1, or one for each entry of `memory`. */
+  devices?: number;
+  /** The memory of every GPU, or of each. By default 1 GiB. */
+  memory?: Size | readonly Size[];
+  /** Whether the GPUs can reach each other's memory. By default they can. */
+  peerAccess?: boolean;
+  /** `false` gives each tensor an allocation of its own, so that a kernel's overrun is caught. */
+  cacheMemory?: boolean;
+}
+
+/** A kind of driver call. `'allocate'` takes GPU memory, and `'pin'` pinned host memory. */
+export type FailableCall = (typeof FAILABLE_CALLS)[number];
+
+/** Calls fail until this is disposed. */
+export interface InjectedFailure extends Disposable {
+  dispose(): void;
+}
+
+/** Simulated GPUs, which are `cuda:0` onwards on this thread until they are disposed. */
+export interface Simulation extends Disposable {
+  /** Counts the driver's calls so far. */
+  stats(): SimulationStats;
+  /** Lets `after` driver calls of a kind pass, then fails the rest. The GPUs stay usable. */
+  fail(call: FailableCall, options?: { after?: number }): InjectedFailure;
+  /** Makes a GPU unusable from now on, as a kernel's crash does. By default the first. */
+  loseContext(index?: number): void;
+  /** Brings back the GPUs from before. Tensors on the simulated ones then count as disposed. */
+  dispose(): void;
+}
+
+function memoryOfEach({ devices, memory = '1GiB' }: SimulationOptions): number[] {
+  const sizes = Array.isArray(memory) ? (memory as readonly Size[]) : undefined;
+  const given = devices === undefined ? (sizes?.length ?? 1) : devices;
+  const count = checkInteger('simulateCuda', 'devices', given, 0);
+  if (count > MOST_DEVICES) {
+    throw new RangeError(`simulateCuda: ask for at most ${MOST_DEVICES} devices, not ${count}.`);
+  }
+  if (!sizes) return new Array<number>(count).fill(parseSize('simulateCuda', memory));
+  if (sizes.length !== count) {
+    throw new RangeError(
+      `simulateCuda: devices is ${count}, but memory has a length of ${sizes.length}. ` +
+        'Give one size for each device, or a single size for all.',
+    );
+  }
+  return Array.from(sizes, (size) => parseSize('simulateCuda', size));
+}
+
+function withDispose<T extends { dispose(): void }>(handle: T): T & Disposable {
+  return { ...handle, [Symbol.dispose]: () => handle.dispose() };
+}
+
+function startFailing(machine: number, call: FailableCall, options?: { after?: number }) {
+  const kind = FAILABLE_CALLS.indexOf(call);
+  if (kind < 0) {
+    throw new TypeError(
+      `fail: ${show(call)} is not a kind of call. Use one of ${show(FAILABLE_CALLS)}.`,
+    );
+  }
+  checkOptions('fail', options, ['after']);
+  const { after = 0 } = options ?? {};
+  const failure = simulator().startFailing(machine, kind, checkInteger('fail', 'after', after, 0));
+  return withDispose({ dispose: () => simulator().stopFailing(machine, failure) });
+}
+
+/**
+ * Makes simulated GPUs stand in for the machine's, until the result is disposed. They run the same
+ * CUDA code as real ones, on the CPU, and are stricter about its mistakes. Simulations may nest.
+ */
+export function simulateCuda(options: SimulationOptions = {}): Simulation {
+  checkOptions('simulateCuda', options, ['devices', 'memory', 'peerAccess', 'cacheMemory']);
+  const { peerAccess = true, cacheMemory = true } = options;
+  checkBoolean('simulateCuda', 'peerAccess', peerAccess);
+  checkBoolean('simulateCuda', 'cacheMemory', cacheMemory);
+  const memory = memoryOfEach(options);
+
+  const machine = simulator().createMachine(memory, peerAccess);
+  const closeDriver = useCudaDriver({ library: SIMULATOR_PATH, cacheMemory, blasLibraries: [] });
+  /** Set once the simulation has ended. */
+  let finalStats: SimulationStats | undefined;
+  const checkRunning = () => {
+    if (finalStats) throw new DisposedError('A simulation', 'Call simulateCuda() again.');
+  };
+
+  return withDispose<Omit<Simulation, keyof Disposable>>({
+    stats: () => ({ ...(finalStats ?? simulator().stats(machine)) }),
+
+    fail(call, failOptions) {
+      checkRunning();
+      return startFailing(machine, call, failOptions);
+    },
+
+    loseContext(index = 0) {
+      checkRunning();
+      if (checkInteger('loseContext', 'the index', index, 0) >= memory.length) {
+        throw new RangeError(
+          `loseContext: there is no simulated GPU ${index}. Use an index below ${memory.length}.`,
+        );
+      }
+      simulator().loseContext(machine, index);
+    },
+
+    dispose() {
+      if (finalStats) return;
+      finalStats = simulator().stats(machine);
+      closeDriver();
+      simulator().destroyMachine(machine);
+    },
+  });
+}
