@@ -1,10 +1,11 @@
 /** Batches of copies between storages: blocking, started ahead of need, or awaited. */
+import { closeSync } from 'node:fs';
 import { checkFunction, show } from '../core/checks';
 import { dtypeCode, sizeOf, type DType } from '../core/dtype';
 import { native, nativeFailure } from '../native/addon';
 import type { CopyJob } from '../native/types';
 import { hostBackend } from './backend';
-import type { Storage } from './storage';
+import type { SourceFile, Storage } from './storage';
 
 /** A place in a storage, in elements. A `View` is one. */
 export interface Place {
@@ -40,6 +41,11 @@ const IN_FILE = 1;
 const NUMBERS_PER_PIECE = 9;
 const PROGRESS_INTERVAL_MS = 20;
 
+/** A checkpoint may have more shards than the process may have descriptors. */
+const MOST_OPEN_FILES = 16;
+
+type Descriptors = ReadonlyMap<SourceFile, number>;
+
 /** Checks the values. Unknown keys are for the caller to refuse, since it may have more. */
 export function checkTransferOptions(caller: string, options: TransferOptions): void {
   const { signal, onProgress } = options;
@@ -49,30 +55,64 @@ export function checkTransferOptions(caller: string, options: TransferOptions): 
   }
 }
 
-function encodePlace(numbers: Float64Array, at: number, place: Place): void {
+function encodePlace(numbers: Float64Array, at: number, place: Place, open: Descriptors): void {
   const { file, buffer } = place.storage;
   const dtype = file?.dtype ?? place.dtype;
   numbers[at] = file ? IN_FILE : IN_BUFFER;
-  numbers[at + 1] = file ? file.descriptor() : buffer;
+  numbers[at + 1] = file ? (open.get(file.source) as number) : buffer;
   numbers[at + 2] = (file?.byteOffset ?? 0) + place.offset * sizeOf(dtype);
   numbers[at + 3] = dtypeCode(dtype);
 }
 
-function encode(pieces: readonly Piece[]): Float64Array {
+function encode(pieces: readonly Piece[], open: Descriptors): Float64Array {
   const numbers = new Float64Array(pieces.length * NUMBERS_PER_PIECE);
   pieces.forEach((piece, index) => {
     const at = index * NUMBERS_PER_PIECE;
     numbers[at] = piece.count;
-    encodePlace(numbers, at + 1, piece.from);
-    encodePlace(numbers, at + 5, piece.to);
+    encodePlace(numbers, at + 1, piece.from, open);
+    encodePlace(numbers, at + 5, piece.to, open);
   });
   return numbers;
+}
+
+function filesOf(pieces: readonly Piece[]): Set<SourceFile> {
+  const files = new Set<SourceFile>();
+  for (const { from } of pieces) {
+    if (from.storage.file) files.add(from.storage.file.source);
+  }
+  return files;
+}
+
+/** Hands a batch to the addon. Its files are open only for the call: a job keeps its own copies. */
+function submit<T>(pieces: readonly Piece[], call: (numbers: Float64Array) => T): T {
+  const open = new Map<SourceFile, number>();
+  try {
+    for (const file of filesOf(pieces)) open.set(file, file.open());
+    return call(encode(pieces, open));
+  } finally {
+    for (const descriptor of open.values()) closeSync(descriptor);
+  }
+}
+
+/** Splits a batch into as few as can be, none of which reads from too many files. */
+function wavesOf(pieces: readonly Piece[]): (readonly Piece[])[] {
+  const files = [...filesOf(pieces)];
+  if (files.length <= MOST_OPEN_FILES) return pieces.length > 0 ? [pieces] : [];
+
+  const waveOf = new Map(files.map((file, index) => [file, Math.floor(index / MOST_OPEN_FILES)]));
+  const waves: Piece[][] = [];
+  for (const piece of pieces) {
+    const { file } = piece.from.storage;
+    const wave = file ? (waveOf.get(file.source) as number) : 0;
+    (waves[wave] ??= []).push(piece);
+  }
+  return waves;
 }
 
 function translate(error: unknown, pieces: readonly Piece[]): unknown {
   const failure = nativeFailure(error);
   if (failure?.kind === 'file') {
-    return pieces[failure.piece].from.storage.file?.readFailure(failure.errno) ?? error;
+    return pieces[failure.piece].from.storage.file?.source.readFailure(failure.errno) ?? error;
   }
   const backends = pieces.flatMap(({ from, to }) => [from.storage.backend, to.storage.backend]);
   const gpu = backends.find((backend) => backend.device.type === 'cuda');
@@ -86,19 +126,21 @@ function conclude(pieces: readonly Piece[], finish: () => void): void {
   } catch (error) {
     throw translate(error, pieces);
   }
-  for (const piece of pieces) piece.from.storage.file?.verify();
+  for (const file of filesOf(pieces)) file.verify();
 }
 
 /** Copies a batch, none of whose pieces is empty, and returns when all of it has arrived. */
 export function copyPieces(pieces: readonly Piece[]): void {
-  if (pieces.length > 0) conclude(pieces, () => native().copy(encode(pieces)));
+  for (const wave of wavesOf(pieces)) {
+    conclude(wave, () => submit(wave, (numbers) => native().copy(numbers)));
+  }
 }
 
 /** Starts a batch on another thread. Its targets may be read once `wait` has returned. */
 export function startPieces(pieces: readonly Piece[], done?: () => void): CopyJob {
   let job: CopyJob;
   try {
-    job = native().startCopy(encode(pieces), done);
+    job = submit(pieces, (numbers) => native().startCopy(numbers, done));
   } catch (error) {
     throw translate(error, pieces);
   }
@@ -109,38 +151,33 @@ export function startPieces(pieces: readonly Piece[], done?: () => void): CopyJo
   };
 }
 
-/** Copies a batch off the main thread. It settles only once nothing is in flight. */
-export async function copyPiecesAsync(
-  pieces: readonly Piece[],
-  { signal, onProgress }: TransferOptions,
-): Promise<void> {
-  const totalBytes = pieces.reduce((sum, { count, to }) => sum + count * sizeOf(to.dtype), 0);
-  signal?.throwIfAborted();
-  onProgress?.({ bytes: 0, totalBytes });
-  signal?.throwIfAborted();
-  if (pieces.length === 0) return;
+export function bytesIn(pieces: readonly Piece[]): number {
+  return pieces.reduce((sum, { count, to }) => sum + count * sizeOf(to.dtype), 0);
+}
 
+/** Runs one job to its end, and tells `onBytes` now and then how far it has come. */
+async function runJob(
+  pieces: readonly Piece[],
+  signal: AbortSignal | undefined,
+  onBytes: ((bytes: number) => void) | undefined,
+): Promise<void> {
   let finish: (() => void) | undefined;
   const finished = new Promise<void>((resolve) => (finish = resolve));
   const job = startPieces(pieces, finish);
   const cancel = () => job.cancel();
 
-  let reportedBytes = 0;
   const progressErrors: unknown[] = [];
   const report = () => {
-    const bytes = job.bytesDone();
-    // The full count is reported last, when the batch is known to have succeeded.
-    if (bytes === reportedBytes || bytes >= totalBytes || progressErrors.length > 0) return;
-    reportedBytes = bytes;
+    if (progressErrors.length > 0) return;
     try {
-      onProgress?.({ bytes, totalBytes });
+      onBytes?.(job.bytesDone());
     } catch (error) {
       progressErrors.push(error);
       cancel();
     }
   };
 
-  const timer = onProgress && setInterval(report, PROGRESS_INTERVAL_MS);
+  const timer = onBytes && setInterval(report, PROGRESS_INTERVAL_MS);
   signal?.addEventListener('abort', cancel);
   await finished;
   signal?.removeEventListener('abort', cancel);
@@ -149,6 +186,32 @@ export async function copyPiecesAsync(
   if (progressErrors.length > 0) throw progressErrors[0];
   signal?.throwIfAborted();
   job.wait();
+}
+
+/** Copies a batch off the main thread. It settles only once nothing is in flight. */
+export async function copyPiecesAsync(
+  pieces: readonly Piece[],
+  { signal, onProgress }: TransferOptions,
+): Promise<void> {
+  const totalBytes = bytesIn(pieces);
+  signal?.throwIfAborted();
+  onProgress?.({ bytes: 0, totalBytes });
+  signal?.throwIfAborted();
+  if (pieces.length === 0) return;
+
+  let earlierBytes = 0;
+  let reportedBytes = 0;
+  const report = (bytesOfWave: number) => {
+    const bytes = earlierBytes + bytesOfWave;
+    // The full count is reported last, when the batch is known to have succeeded.
+    if (bytes === reportedBytes || bytes >= totalBytes) return;
+    reportedBytes = bytes;
+    onProgress?.({ bytes, totalBytes });
+  };
+  for (const wave of wavesOf(pieces)) {
+    await runJob(wave, signal, onProgress && report);
+    earlierBytes += bytesIn(wave);
+  }
   onProgress?.({ bytes: totalBytes, totalBytes });
   signal?.throwIfAborted();
 }

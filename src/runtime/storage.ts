@@ -8,17 +8,22 @@ import type { BufferId } from '../native/types';
 import { metaBackend, type Backend } from './backend';
 import { reclaimUntil } from './reclaim';
 
-/** Consecutive elements in a file. The layer that knows the file's format implements it. */
-export interface FileRegion {
-  /** The dtype in the file. It is cast on the way if the tensor's differs. */
-  readonly dtype: DType;
-  readonly byteOffset: number;
-  /** A descriptor to read from, which its owner closes. */
-  descriptor(): number;
-  /** Called after every read. Throws if the file is no longer the one that was opened. */
+/** A file that values are read from. The layer that knows its format implements it. */
+export interface SourceFile {
+  /** A new descriptor, which the caller closes. Throws as `verify` does. */
+  open(): number;
+  /** Called after every read. Throws if the file is no longer the one that was first seen. */
   verify(): void;
   /** The error for a failed read. `errno` is 0 when the file ended early. */
   readFailure(errno: number): Error;
+}
+
+/** Consecutive elements in a file. */
+export interface FileRegion {
+  readonly source: SourceFile;
+  /** The dtype in the file. It is cast on the way if the tensor's differs. */
+  readonly dtype: DType;
+  readonly byteOffset: number;
 }
 
 const NO_BUFFER = 0;
@@ -29,6 +34,8 @@ let postponedFrees: BufferId[] | undefined;
 export class Storage {
   /** Rises with each write in place, so that a copy or a saved value can tell that it is stale. */
   version = 0;
+  /** Told before each write in place, while the old values can still be copied. They never throw. */
+  writeObservers: Set<() => void> | undefined = undefined;
   /** Whoever made the storage is its first holder. */
   private holders = 1;
 
@@ -74,6 +81,12 @@ export class Storage {
   /** Whether more than one handle, graph or operation holds it. */
   get isShared(): boolean {
     return this.holders > 1;
+  }
+
+  /** Call it before every write in place. */
+  beginWrite(): void {
+    this.writeObservers?.forEach((observer) => observer());
+    this.version++;
   }
 
   retain(): void {

@@ -84,7 +84,7 @@ export function loadKernel(ptx: string, name: string): CustomKernel {
       const kernel = compiledFor(backend);
       backend.call(() => native().launchKernel(backend.id, kernel, checkedGeometry, encoded));
       // PTX does not say which of them it writes.
-      for (const tensor of tensors) tensor.view.storage.version++;
+      for (const tensor of tensors) tensor.view.storage.beginWrite();
     },
   };
 }

@@ -37,7 +37,7 @@ export function writeInto(target: View, source: View, operation = 'copyFrom'): v
   const crossesDevices = source.backend !== target.backend;
   if (crossesDevices && target.isDense && source.isDense && sameShape(source.shape, target.shape)) {
     // The usual case needs no room for a second copy on the target's device.
-    target.storage.version++;
+    target.storage.beginWrite();
     copyPieces([{ from: source, to: target, count: target.numel }]);
     return;
   }
@@ -45,7 +45,7 @@ export function writeInto(target: View, source: View, operation = 'copyFrom'): v
   withTemporaries(() => {
     const mayOverlap = source.storage === target.storage;
     const local = mayOverlap ? denseCopy(source) : transferView(source, target.backend);
-    target.storage.version++;
+    target.storage.beginWrite();
     launch('copy', [target, broadcastTo(local, target.shape)]);
   });
 }
@@ -56,6 +56,6 @@ export function addInto(target: View, addend: View): void {
     withTemporaries(() => writeInto(target, add(cast(target, 'float32'), cast(addend, 'float32'))));
     return;
   }
-  target.storage.version++;
+  target.storage.beginWrite();
   launch('add', [target, target, addend]);
 }
