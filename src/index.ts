@@ -61,3 +61,5 @@ export {
   type BatchNormOptions,
   type LayerNormOptions,
 } from './layers/normalization';
+
+export { loadSafetensors, saveSafetensors, type SaveOptions } from './safetensors/tensors';

@@ -12,17 +12,17 @@ import type { ModuleState } from './state';
 import { checkKeysAgree, checkShapeAgrees, matchKeys, type LoadResult } from './state-keys';
 import type { TreeTensor } from './tree';
 
-function checkStateDict(stateDict: unknown): void {
+export function checkTensorMap(caller: string, stateDict: unknown): void {
   if (!types.isMap(stateDict)) {
     throw new TypeError(
-      `loadStateDict: expected a Map of tensors, not ${show(stateDict)}. ` +
+      `${caller}: expected a Map of tensors, not ${show(stateDict)}. ` +
         'For a plain object, write new Map(Object.entries(object)).',
     );
   }
   for (const [key, value] of stateDict) {
     if (typeof key === 'string' && value instanceof Tensor) continue;
     throw new TypeError(
-      `loadStateDict: ${show(key)} maps to ${show(value)}. Map each name to a Tensor.`,
+      `${caller}: ${show(key)} maps to ${show(value)}. Map each name to a Tensor.`,
     );
   }
 }
@@ -50,7 +50,7 @@ export function loadStateDict(
   strict: boolean,
 ): LoadResult {
   checkIdle(root, 'loadStateDict');
-  checkStateDict(stateDict);
+  checkTensorMap('loadStateDict', stateDict);
   const { entries, ...result } = matchKeys(root, new Set(stateDict.keys()));
   if (strict) checkKeysAgree(result);
 

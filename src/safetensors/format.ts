@@ -1,0 +1,38 @@
+/**
+ * The facts of the safetensors format that reading and writing share. A file is the length of its
+ * header as 8 little-endian bytes, the header as JSON, and then the tensors' bytes with no gaps.
+ */
+import { DTYPES, type DType } from '../core/dtype';
+
+export const LENGTH_BYTES = 8;
+
+/** The reference implementation refuses a longer header. */
+export const MOST_HEADER_BYTES = 100_000_000;
+
+/** The one key of the header that is not a tensor. */
+export const METADATA_KEY = '__metadata__';
+
+export const FILE_DTYPES: Readonly<Record<DType, string>> = {
+  float32: 'F32',
+  float16: 'F16',
+  bfloat16: 'BF16',
+  int32: 'I32',
+  int64: 'I64',
+  bool: 'BOOL',
+  float64: 'F64',
+  int16: 'I16',
+  int8: 'I8',
+  uint8: 'U8',
+};
+
+const DTYPES_BY_NAME = new Map(DTYPES.map((dtype) => [FILE_DTYPES[dtype], dtype]));
+
+export function dtypeNamed(fileDType: string): DType | undefined {
+  return DTYPES_BY_NAME.get(fileDType);
+}
+
+/** The names that transformers looks for in a folder, in this order. */
+export const SINGLE_FILE_NAME = 'model.safetensors';
+export const INDEX_FILE_NAME = 'model.safetensors.index.json';
+
+export const DAMAGED_REMEDY = 'The file is damaged: download or save it again.';

@@ -1,0 +1,65 @@
+/** JSON read more strictly than `JSON.parse` does, which lets the last of two equal keys win. */
+import { CheckpointError } from '../core/errors';
+import { DAMAGED_REMEDY } from './format';
+
+export interface ParsedJson {
+  readonly value: unknown;
+  /** The outermost object's keys as written. A JavaScript object would sort numeric ones. */
+  readonly keys: ReadonlySet<string>;
+}
+
+function endOfString(text: string, openingQuote: number): number {
+  let at = openingQuote + 1;
+  while (text[at] !== '"') at += text[at] === '\\' ? 2 : 1;
+  return at;
+}
+
+/** Walks text that is known to be valid JSON, and returns the outermost object's keys. */
+function scanKeys(text: string, onDuplicate: (key: string) => never): Set<string> {
+  const enclosing: Set<string>[] = [];
+  let outermost = new Set<string>();
+  let stringStart = 0;
+  let stringEnd = 0;
+
+  for (let at = 0; at < text.length; at++) {
+    switch (text[at]) {
+      case '"':
+        stringStart = at;
+        at = stringEnd = endOfString(text, at);
+        break;
+      case '{':
+        enclosing.push(new Set());
+        break;
+      case '}':
+        outermost = enclosing.pop() as Set<string>;
+        break;
+      case ':': {
+        const raw = text.slice(stringStart + 1, stringEnd);
+        const key = raw.includes('\\') ? (JSON.parse(`"${raw}"`) as string) : raw;
+        const keys = enclosing[enclosing.length - 1];
+        if (keys.has(key)) onDuplicate(key);
+        keys.add(key);
+      }
+    }
+  }
+  return outermost;
+}
+
+/** Parses UTF-8, with or without a byte-order mark. `subject` names the text in errors. */
+export function parseJson(file: string, subject: string, bytes: Uint8Array): ParsedJson {
+  let text: string;
+  let value: unknown;
+  try {
+    text = new TextDecoder('utf-8', { fatal: true }).decode(bytes);
+    value = JSON.parse(text);
+  } catch (cause) {
+    const reason = `${subject} is not valid JSON in UTF-8`;
+    throw new CheckpointError({ file, reason, remedy: DAMAGED_REMEDY, cause });
+  }
+
+  const keys = scanKeys(text, (key) => {
+    const reason = `${subject} has the duplicate key ${key}`;
+    throw new CheckpointError({ file, key, reason, remedy: DAMAGED_REMEDY });
+  });
+  return { value, keys };
+}
