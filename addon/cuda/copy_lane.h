@@ -16,6 +16,7 @@ class ComputeFence final : public Fence {
     event_.record(context.computeStream());
   }
 
+  void await() override { event_.synchronize(); }
   EventHandle handle() const { return event_.handle(); }
 
  private:

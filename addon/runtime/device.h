@@ -94,6 +94,9 @@ class Device {
 class Fence {
  public:
   virtual ~Fence() = default;
+
+  // Blocks until the kernels before it are done. Any thread may call this.
+  virtual void await() = 0;
 };
 
 // A queue of copies that runs beside an accelerator's kernels, with staging buffers that the host
@@ -108,7 +111,7 @@ class Lane {
   // Throws MemoryError if the buffer cannot be made.
   virtual std::byte* staging(int slot) = 0;
 
-  // These only queue their work. A fence or a source is this accelerator's, or one that it reaches.
+  // These only queue their work. The fence is this accelerator's, and `device` one that it reaches.
   virtual void waitFor(const Fence& fence) = 0;
   virtual void upload(Address target, const std::byte* staged, size_t bytes) = 0;
   virtual void download(std::byte* staged, Address source, size_t bytes) = 0;

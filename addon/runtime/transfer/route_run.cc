@@ -79,10 +79,14 @@ class Carrier {
       // Even a new buffer may be memory that a queued kernel still uses under its old name.
       targetLane_->waitFor(*run_.fences.at(route_.target));
     }
-    if (route_.source != nullptr) {
-      if (!route_.isDirect) sourceLane_ = run_.lanes.take(*route_.source);
-      Lane& reader = route_.isDirect ? *targetLane_ : *sourceLane_;
-      reader.waitFor(*run_.fences.at(route_.source));
+    if (route_.source == nullptr) return;
+    Fence& sourceFence = *run_.fences.at(route_.source);
+    if (!route_.isDirect) {
+      sourceLane_ = run_.lanes.take(*route_.source);
+      sourceLane_->waitFor(sourceFence);
+    } else if (route_.source != route_.target) {
+      // Left to the target's lane, a kernel's crash would be missed, or blamed on the target.
+      sourceFence.await();
     }
   }
 
