@@ -11,26 +11,6 @@
 namespace md::cuda {
 namespace {
 
-// The results after which the driver refuses all further work in the context.
-constexpr Result kFatalResults[] = {
-    214,  // ECC_UNCORRECTABLE
-    220,  // NVLINK_UNCORRECTABLE
-    226,  // CONTAINED
-    700,  // ILLEGAL_ADDRESS
-    702,  // LAUNCH_TIMEOUT
-    709,  // CONTEXT_IS_DESTROYED
-    710,  // ASSERT
-    714,  // HARDWARE_STACK_ERROR
-    715,  // ILLEGAL_INSTRUCTION
-    716,  // MISALIGNED_ADDRESS
-    717,  // INVALID_ADDRESS_SPACE
-    718,  // INVALID_PC
-    719,  // LAUNCH_FAILED
-    721,  // TENSOR_MEMORY_LEAK
-    810,  // MPS_CLIENT_TERMINATED
-    911,  // EXTERNAL_DEVICE
-};
-
 template <typename Function>
 void resolve(void* handle, const std::string& library, const char* name, Function& function) {
   function = reinterpret_cast<Function>(dlsym(handle, name));

@@ -29,6 +29,26 @@ constexpr Result kErrorOutOfMemory = 2;
 constexpr Result kErrorStubLibrary = 34;
 constexpr Result kErrorPeerAccessAlreadyEnabled = 704;
 
+// The results after which the driver refuses all further work in the context.
+constexpr Result kFatalResults[] = {
+    214,  // ECC_UNCORRECTABLE
+    220,  // NVLINK_UNCORRECTABLE
+    226,  // CONTAINED
+    700,  // ILLEGAL_ADDRESS
+    702,  // LAUNCH_TIMEOUT
+    709,  // CONTEXT_IS_DESTROYED
+    710,  // ASSERT
+    714,  // HARDWARE_STACK_ERROR
+    715,  // ILLEGAL_INSTRUCTION
+    716,  // MISALIGNED_ADDRESS
+    717,  // INVALID_ADDRESS_SPACE
+    718,  // INVALID_PC
+    719,  // LAUNCH_FAILED
+    721,  // TENSOR_MEMORY_LEAK
+    810,  // MPS_CLIENT_TERMINATED
+    911,  // EXTERNAL_DEVICE
+};
+
 constexpr int kAttributeMultiProcessorCount = 16;
 constexpr int kAttributeComputeCapabilityMajor = 75;
 constexpr int kAttributeComputeCapabilityMinor = 76;
