@@ -63,3 +63,9 @@ export {
 } from './layers/normalization';
 
 export { loadSafetensors, saveSafetensors, type SaveOptions } from './safetensors/tensors';
+
+export { AdamW, type AdamWOptions } from './training/adamw';
+export { DataLoader, type DataBatch, type DataLoaderOptions } from './training/data-loader';
+export type { Optimizer } from './training/optimizer';
+export { retryWithSmallerBatch } from './training/retry';
+export { SGD, type SGDOptions } from './training/sgd';

@@ -38,6 +38,13 @@ export function joinScope(member: Scoped): void {
   currentScope?.push(member);
 }
 
+/** Returns a function that makes the open scope forget, without disposing, what joins from now on. */
+export function markScope(): () => void {
+  const scope = currentScope ?? [];
+  const count = scope.length;
+  return () => scope.splice(count);
+}
+
 /**
  * Runs `action`, then disposes what joined meanwhile. The members that `returnedBy` finds in the
  * result pass to the enclosing scope.

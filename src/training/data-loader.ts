@@ -1,0 +1,127 @@
+/** Batches of the rows of some tensors, with the next one uploaded while the present one computes. */
+import { checkBoolean, checkInteger, checkOptions, show } from '../core/checks';
+import { device, type Device, type DeviceLike } from '../core/device';
+import { OutOfMemoryError } from '../core/errors';
+import { showShape } from '../core/shape';
+import { backendFor } from '../runtime/devices';
+import { withTemporaries } from '../runtime/scope';
+import { readOperand } from '../tensor/operands';
+import type { Tensor } from '../tensor/tensor';
+import { checkHasData, orderFor } from '../tensor/transfer';
+import { PendingBatch } from './pending-batch';
+import { copyRows, shuffledOrder } from './rows';
+
+/** The options of `DataLoader`. */
+export interface DataLoaderOptions {
+  /** The rows in a batch. It defaults to 1. */
+  batchSize?: number;
+  /** Whether each pass takes a new random order, which `manualSeed` decides. It defaults to false. */
+  shuffle?: boolean;
+  /** Whether to leave out a last batch that is short. It defaults to false. */
+  dropLast?: boolean;
+  /** Where the batches are to be. By default each tensor's rows stay on its device. */
+  device?: DeviceLike;
+}
+
+/** One new tensor for each of a loader's. They are the caller's, and `using` releases them all. */
+export type DataBatch<T extends readonly Tensor[]> = {
+  -readonly [Position in keyof T]: Tensor;
+} & Disposable;
+
+function countRows(tensors: unknown): number {
+  if (!Array.isArray(tensors) || tensors.length === 0) {
+    throw new TypeError(
+      `DataLoader: expected an array of tensors, not ${show(tensors)}. Pass [features, labels].`,
+    );
+  }
+  const shapes = Array.from(tensors, (tensor) => readOperand('DataLoader', tensor).shape);
+  if (shapes.every((shape) => shape.length > 0 && shape[0] === shapes[0][0])) return shapes[0][0];
+  throw new RangeError(
+    `DataLoader: cannot take rows from the shapes ${shapes.map(showShape).join(', ')}. ` +
+      'Give every tensor a first dimension of the same size, with one row for each sample.',
+  );
+}
+
+function disposable(tensors: Tensor[]): Tensor[] {
+  const dispose = () => tensors.forEach((tensor) => tensor.dispose());
+  return Object.defineProperty(tensors, Symbol.dispose, { value: dispose });
+}
+
+/** An iterable of batches. It reads the caller's tensors, which must outlive its use. */
+export class DataLoader<const T extends readonly Tensor[] = readonly Tensor[]> implements Iterable<
+  DataBatch<T>
+> {
+  /** The number of batches in one pass. */
+  readonly length: number;
+  private readonly tensors: readonly Tensor[];
+  private readonly rowCount: number;
+  private readonly batchSize: number;
+  private readonly shuffle: boolean;
+  private readonly device: Device | undefined;
+
+  constructor(tensors: T, options: DataLoaderOptions = {}) {
+    checkOptions('DataLoader', options, ['batchSize', 'shuffle', 'dropLast', 'device']);
+    const { batchSize = 1, shuffle = false, dropLast = false } = options;
+    this.rowCount = countRows(tensors);
+    this.tensors = [...tensors];
+    this.batchSize = checkInteger('DataLoader', 'batchSize', batchSize, 1);
+    this.shuffle = checkBoolean('DataLoader', 'shuffle', shuffle);
+    const round = checkBoolean('DataLoader', 'dropLast', dropLast) ? Math.floor : Math.ceil;
+    this.length = round(this.rowCount / batchSize);
+
+    if (options.device === undefined) return;
+    const backend = backendFor(device(options.device));
+    for (const tensor of tensors) checkHasData(tensor.view, backend, () => tensor.path());
+    this.device = backend.device;
+  }
+
+  /** One pass over the rows. Leaving it early frees the batch that was under way. */
+  *[Symbol.iterator](): Generator<DataBatch<T>, void> {
+    const order = this.shuffle ? shuffledOrder(this.rowCount) : undefined;
+    let looksAhead = this.tensors.some(
+      (tensor) => tensor.device !== (this.device ?? tensor.device),
+    );
+    let next: PendingBatch | undefined;
+
+    const take = (index: number): DataBatch<T> => {
+      const present = next ?? this.start(index, order);
+      next = undefined;
+      try {
+        if (looksAhead && index + 1 < this.length) {
+          next = this.startIfRoom(index + 1, order);
+          // Each failure costs a full collection, so one is enough for this pass.
+          looksAhead = next !== undefined;
+        }
+        return disposable(present.take()) as DataBatch<T>;
+      } finally {
+        present.release();
+      }
+    };
+
+    try {
+      for (let index = 0; index < this.length; index++) yield take(index);
+    } finally {
+      next?.release();
+    }
+  }
+
+  private start(index: number, order: Int32Array | undefined): PendingBatch {
+    const first = index * this.batchSize;
+    const count = Math.min(this.batchSize, this.rowCount - first);
+    const target = { device: this.device, dtype: undefined };
+    return withTemporaries(() => {
+      const rows = this.tensors.map(({ view }) => copyRows(view, first, count, order));
+      return new PendingBatch(rows.map((view) => orderFor(view, target)));
+    });
+  }
+
+  /** A batch that does not fit beside the present one may still fit after it. */
+  private startIfRoom(index: number, order: Int32Array | undefined): PendingBatch | undefined {
+    try {
+      return this.start(index, order);
+    } catch (error) {
+      if (error instanceof OutOfMemoryError) return undefined;
+      throw error;
+    }
+  }
+}
