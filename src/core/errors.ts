@@ -112,6 +112,8 @@ export class CheckpointError extends Error {
   /** The tensor at fault, if one is. */
   readonly key: string | undefined;
   readonly reason: string;
+  /** The tensors that a failed load with `inPlace` has written to, wholly or in part. */
+  readonly overwrittenKeys: readonly string[];
 
   constructor(facts: {
     file?: string;
@@ -119,6 +121,7 @@ export class CheckpointError extends Error {
     reason: string;
     remedy: string;
     cause?: unknown;
+    overwrittenKeys?: readonly string[];
   }) {
     super(
       `${facts.file ?? 'State dict'}: ${facts.reason}. ${facts.remedy}`,
@@ -126,6 +129,7 @@ export class CheckpointError extends Error {
     );
     this.file = facts.file;
     this.key = facts.key;
+    this.overwrittenKeys = facts.overwrittenKeys ?? [];
     this.reason = facts.reason;
   }
 }

@@ -30,7 +30,7 @@ function parseMove(operation: string, root: ModuleState, spec: unknown): Target 
   return target;
 }
 
-function moveTo(operation: string, target: Target): Relocation {
+export function moveTo(operation: string, target: Target): Relocation {
   return {
     operation,
     outOfMemoryRemedy:

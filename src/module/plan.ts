@@ -38,6 +38,8 @@ export interface Relocation {
   readonly outOfMemoryRemedy: string;
   /** Asked once for each tensor, under its first name, every time the transaction plans. */
   destinationOf(entry: TreeTensor, isCastable: boolean): Destination;
+  /** The last step that may fail, once all is checked and staged. Only if asynchronous. */
+  beforeCommit?(): Promise<void>;
   /** Runs as part of the commit, before any hook. It must not fail. */
   onCommit?(modules: readonly TreeModule[]): void;
 }
@@ -68,7 +70,7 @@ export function changesDevice(change: Change): boolean {
   );
 }
 
-function looseTensorsOf(modules: readonly TreeModule[]): TreeTensor[] {
+export function looseTensorsOf(modules: readonly TreeModule[]): TreeTensor[] {
   const found: TreeTensor[] = [];
   for (const { state: owner, path } of modules) {
     forEachLoose(owner, (tensor, key) => {

@@ -61,6 +61,7 @@ class Transaction {
       await Promise.all(this.backends().map(warmUp));
       checkCapacity(this.shipment, this.listeners);
       await this.shipment.deliverAsync(options);
+      await this.relocation.beforeCommit?.();
 
       // The module stayed usable, so its tensors may have been written to, replaced or added to.
       options.signal?.throwIfAborted();

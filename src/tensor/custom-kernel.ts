@@ -82,9 +82,9 @@ export function loadKernel(ptx: string, name: string): CustomKernel {
       const backend = gpuOf(caller, tensors);
 
       const kernel = compiledFor(backend);
-      backend.call(() => native().launchKernel(backend.id, kernel, checkedGeometry, encoded));
       // PTX does not say which of them it writes.
       for (const tensor of tensors) tensor.view.storage.beginWrite();
+      backend.call(() => native().launchKernel(backend.id, kernel, checkedGeometry, encoded));
     },
   };
 }
