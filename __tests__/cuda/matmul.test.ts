@@ -1,0 +1,110 @@
+/**
+ * The sizes lie on both sides of every tile's edges. With the simulator's four multiprocessors, 1 to
+ * 4 rows go to the vector kernels, up to 48 to the flat tile, and 129 by 129 to the large one.
+ */
+import { device } from 'module-device';
+import { describeKernels, expectSameAsCpu, FLOATS, product, run } from '../support/kernels';
+
+const LAYOUTS = ['rows', 'columns', 'scattered'] as const;
+
+const ONE_FOR_EACH_KERNEL = [
+  [3, 37, 131],
+  [17, 65, 35],
+  [65, 67, 33],
+  [129, 131, 17],
+];
+
+describeKernels('CUDA matmul', () => {
+  test.each([
+    [1, 1, 1],
+    [1, 32, 32],
+    [1, 33, 7],
+    [2, 3, 129],
+    [4, 31, 300],
+    [5, 1, 1],
+    [16, 64, 16],
+    [15, 63, 15],
+    [48, 5, 17],
+    [49, 5, 17],
+    [64, 64, 32],
+    [256, 256, 8],
+    [130, 255, 7],
+  ])('%i by %i, over %i', (m, n, k) => {
+    expectSameAsCpu(product(m, n, k, { b: 'rows' }));
+    expectSameAsCpu(product(m, n, k, { b: 'columns', bias: true }));
+  });
+
+  describe.each(ONE_FOR_EACH_KERNEL)('%i by %i, over %i', (m, n, k) => {
+    test('takes any strides', () => {
+      for (const a of LAYOUTS) {
+        for (const b of LAYOUTS) expectSameAsCpu(product(m, n, k, { a, b }));
+      }
+    });
+
+    test.each([...FLOATS, 'int32', 'int64'] as const)('adds a bias in %s', (dtype) => {
+      expectSameAsCpu(product(m, n, k, { dtype, a: 'padded', b: 'padded', bias: true }));
+      expectSameAsCpu(product(m, n, k, { dtype, b: 'columns', bias: true }));
+    });
+
+    test('gives the bias when there is nothing to sum', () => {
+      expectSameAsCpu(product(m, n, 0, { bias: true }));
+    });
+
+    test('keeps an infinity to its own row and column', () => {
+      const [out, a, b] = product(m, n, k).operands;
+      const spoilt = (last: number) => (place: number) => (place === last ? Infinity : 1);
+      const operands = [
+        out,
+        { ...a, value: spoilt(m * k - 1) },
+        { ...b, value: spoilt(k * n - 1) },
+      ];
+      expectSameAsCpu({ kernel: 'matmul', operands });
+    });
+  });
+
+  test.each([1, 3, 20])('broadcasts batches of %i rows', (m) => {
+    for (const [operand, dim] of [
+      [1, 0],
+      [1, 1],
+      [2, 0],
+      [2, 1],
+    ] as const) {
+      const batched = product(m, 9, 6, { batch: [2, 3], bias: true });
+      batched.operands[operand].strides[dim] = 0;
+      expectSameAsCpu(batched);
+    }
+  });
+
+  test('multiplies contiguous batches by one matrix', () => {
+    const batched = product(5, 9, 6, { batch: [2, 3] });
+    batched.operands[1].strides = [90, 30, 6, 1];
+    batched.operands[2].strides = [0, 0, 1, 6];
+    expectSameAsCpu(batched);
+  });
+
+  test('takes more batches than a grid has rows', () => {
+    expectSameAsCpu(product(1, 1, 2, { batch: [65_537] }));
+  });
+
+  test('reuses a block for several tiles', () => {
+    expectSameAsCpu(product(5, 2, 2, { batch: [600] }));
+    expectSameAsCpu(product(2, 2, 2, { batch: [300] }));
+  });
+
+  test.each(['float16', 'bfloat16'] as const)('accumulates %s in float32', (dtype) => {
+    for (const m of [1, 5]) {
+      const operands = product(m, 1, 4096, { dtype }).operands.map(
+        (spec) => spec && { ...spec, value: () => 1 },
+      );
+      const [out] = run({ kernel: 'matmul', operands }, device('cuda:0'));
+      expect([...out]).toEqual(Array(m).fill(4096));
+    }
+  });
+
+  test.each(['int32', 'int64'] as const)('wraps round in %s', (dtype) => {
+    const operands = product(3, 3, 5, { dtype }).operands.map(
+      (spec) => spec && { ...spec, value: (place: number) => 2 ** 31 - 1 - place },
+    );
+    expectSameAsCpu({ kernel: 'matmul', operands });
+  });
+});

@@ -1,0 +1,95 @@
+/** A thread takes 128 terms in a pass, so a warp takes 4,096, and a longer dimension more passes. */
+import type { DType } from 'module-device';
+import {
+  describeKernels,
+  expectSameAsCpu,
+  FLOATS,
+  fraction,
+  TOLERANCE,
+  type Spec,
+} from '../support/kernels';
+
+function reduction(kernel: string, dtype: DType, shape: number[], value?: Spec['value']) {
+  const counts = kernel === 'argmax' || (kernel === 'sum' && !dtype.includes('float'));
+  const out: Spec = { dtype: counts ? 'int64' : dtype, shape: [shape[0], shape[2]] };
+  const tolerance = kernel === 'mean' ? TOLERANCE[dtype as keyof typeof TOLERANCE] : 0;
+  return { kernel, operands: [out, { dtype, shape, value }], tolerance };
+}
+
+describeKernels('CUDA reductions', () => {
+  test.each([
+    [1, 1, 1],
+    [300, 15, 1],
+    [9, 16, 1],
+    [9, 33, 1],
+    [2, 4096, 1],
+    [3, 4097, 1],
+    [2, 128, 3],
+    [3, 129, 35],
+    [1, 16_385, 2],
+  ])('over the middle of [%i, %i, %i]', (...shape) => {
+    for (const kernel of ['sum', 'mean', 'max', 'argmax']) {
+      expectSameAsCpu(reduction(kernel, 'float32', shape));
+    }
+    expectSameAsCpu(reduction('argmax', 'float32', shape, fraction));
+  });
+
+  test.each(['float16', 'bfloat16', 'int32', 'int64', 'bool'] as const)('of %s', (dtype) => {
+    for (const kernel of ['sum', 'max', 'argmax']) {
+      expectSameAsCpu(reduction(kernel, dtype, [2, 4100, 1]));
+      expectSameAsCpu(reduction(kernel, dtype, [2, 130, 3]));
+    }
+  });
+
+  test('reuse a warp for several rows', () => {
+    expectSameAsCpu(reduction('argmax', 'float32', [4100, 16, 1]));
+  });
+
+  test('of no elements give 0 for the sum and NaN for the mean', () => {
+    expectSameAsCpu(reduction('sum', 'float32', [2, 0, 3]));
+    expectSameAsCpu(reduction('mean', 'float32', [2, 0, 1]));
+  });
+
+  test.each([
+    ['the first NaN', (place: number) => ([4000, 4099].includes(place) ? NaN : Infinity)],
+    ['the first of a row of -Infinity', () => -Infinity],
+    ['the last element', (place: number) => place],
+  ])('find %s across passes', (_, value) => {
+    for (const kernel of ['max', 'argmax']) {
+      expectSameAsCpu(reduction(kernel, 'float32', [1, 5000, 1], value));
+      expectSameAsCpu(reduction(kernel, 'float32', [1, 2500, 2], value));
+    }
+  });
+});
+
+describeKernels('CUDA softmax and layer norm', () => {
+  function expectRows(dtype: (typeof FLOATS)[number], shape: number[], value = fraction) {
+    const rows = { dtype, shape, value };
+    const line = { dtype, shape: [shape[1]] };
+    const tolerance = 2 * TOLERANCE[dtype];
+    expectSameAsCpu({ kernel: 'softmax', operands: [rows, rows], tolerance });
+    expectSameAsCpu({ kernel: 'logSoftmax', operands: [rows, rows], tolerance });
+    const operands = [rows, rows, line, line];
+    expectSameAsCpu({ kernel: 'layerNorm', operands, scalars: [1e-5], tolerance });
+  }
+
+  test.each([
+    [2, 1],
+    [3, 31],
+    [3, 256],
+    [3, 257],
+    [2, 700],
+    [2, 8193],
+  ])('of %i rows of %i', (...shape) => expectRows('float32', shape));
+
+  test('reuse a block for several rows', () => {
+    const rows: Spec = { dtype: 'float32', shape: [515, 257] };
+    expectSameAsCpu({ kernel: 'softmax', operands: [rows, rows], tolerance: TOLERANCE.float32 });
+  });
+
+  test.each(FLOATS)('in %s', (dtype) => expectRows(dtype, [3, 300]));
+
+  test.each([NaN, Infinity, -Infinity])('with %d in a row, or filling it', (special) => {
+    expectRows('float32', [3, 300], (at) => (at === 299 || at >= 600 ? special : fraction(at)));
+  });
+});

@@ -1,0 +1,126 @@
+/** Launches one kernel on a GPU and on the CPU, with exactly the layouts asked for, and compares. */
+import { cuda, device, tensor, tidy, type Device, type DType } from 'module-device';
+import { simulateCuda } from 'module-device/testing';
+import { denseStrides, numelOf } from '../../src/core/shape';
+import { launch, type Constant, type Operands } from '../../src/runtime/launch';
+
+export interface Spec {
+  dtype: DType;
+  shape: number[];
+  strides?: number[];
+  offset?: number;
+  /** The element at each place of the storage. */
+  value?: (place: number) => number;
+}
+
+export interface Case {
+  kernel: string;
+  operands: (Spec | Constant | undefined)[];
+  scalars?: number[];
+  /** The error allowed, relative to the larger of 1 and the expected value. None by default. */
+  tolerance?: number;
+}
+
+/** Whole numbers from -4 to 4 with no short period. Sums of their products are exact. */
+export function smallWhole(place: number): number {
+  return ((Math.imul(place + 1, 0x9e3779b1) >>> 16) % 9) - 4;
+}
+
+/** Fractions between -4 and 4. */
+export function fraction(place: number): number {
+  return Math.imul(place + 1, 0x9e3779b1) / 2 ** 29;
+}
+
+/** Without the cache each buffer is an allocation of its own, so that any overrun faults. */
+export function describeKernels(name: string, body: () => void): void {
+  describe(`${name}, on the simulator`, () => {
+    let simulation: Disposable;
+    beforeAll(() => {
+      simulation = simulateCuda({ cacheMemory: false });
+    });
+    afterAll(() => simulation[Symbol.dispose]());
+    body();
+  });
+  if (cuda.isAvailable()) describe(`${name}, on a real GPU`, body);
+}
+
+/** The storage ends with the view's last element. */
+function build(spec: Spec, position: number, target: Device) {
+  const { dtype, shape, strides = denseStrides(shape), offset = 0 } = spec;
+  const reach = shape.reduce((sum, size, dim) => sum + (size - 1) * strides[dim], offset + 1);
+  const value = spec.value ?? ((place: number) => smallWhole(place + 1000 * position));
+  const values = new Float64Array(numelOf(shape) === 0 ? 0 : reach).map((_, place) => value(place));
+  const whole = tensor(values).to(dtype).to(target);
+  return { whole, view: whole.view.with(shape, strides, offset) };
+}
+
+/** Gives all of every operand's storage afterwards, so that a stray write shows too. */
+export function run({ kernel, operands, scalars }: Case, target: Device) {
+  return tidy(() => {
+    const built = operands.map((spec, position) =>
+      spec && 'shape' in spec ? build(spec, position, target) : { whole: undefined, view: spec },
+    );
+    launch(kernel, built.map(({ view }) => view) as unknown as Operands, scalars);
+    return built.map(({ whole }) => whole?.cpu().toTypedArray() ?? []);
+  });
+}
+
+export function expectSameAsCpu(testCase: Case, gpu = device('cuda:0')): void {
+  const expected = run(testCase, device('cpu'));
+  const actual = run(testCase, gpu);
+  const { tolerance = 0 } = testCase;
+  const differences = [];
+  for (const [operand, values] of expected.entries()) {
+    for (let place = 0; place < values.length && differences.length < 5; place++) {
+      const [wanted, got] = [values[place], actual[operand][place]];
+      const error = Math.abs(Number(got) - Number(wanted)) / Math.max(1, Math.abs(Number(wanted)));
+      const matches = got === wanted || Object.is(got, wanted) || error < tolerance;
+      if (!matches) differences.push({ operand, place, wanted: `${wanted}`, got: `${got}` });
+    }
+  }
+  expect(differences.length > 0 && { ...testCase, differences }).toBe(false);
+}
+
+export const FLOATS = ['float32', 'float16', 'bfloat16'] as const;
+
+/** Two roundings of a result in each dtype. */
+export const TOLERANCE = { float32: 2e-6, float16: 2e-3, bfloat16: 1.6e-2 };
+
+export type MatrixLayout = 'rows' | 'columns' | 'padded' | 'scattered';
+
+function matrix(dtype: DType, batch: number[], rows: number, columns: number, as: MatrixLayout) {
+  const strides = {
+    rows: [columns, 1],
+    columns: [1, rows],
+    padded: [columns + 3, 1],
+    scattered: [2 * columns + 1, 2],
+  }[as];
+  const size = rows * strides[0] + columns * strides[1];
+  const batchStrides = denseStrides(batch).map((stride) => stride * size);
+  const offset = as === 'padded' ? 1 : 0;
+  return {
+    dtype,
+    shape: [...batch, rows, columns],
+    strides: [...batchStrides, ...strides],
+    offset,
+  };
+}
+
+export interface Product {
+  dtype?: DType;
+  batch?: number[];
+  a?: MatrixLayout;
+  b?: MatrixLayout;
+  bias?: boolean;
+}
+
+export function product(m: number, n: number, k: number, options: Product = {}) {
+  const { dtype = 'float32', batch = [], a = 'rows', b = 'rows', bias = false } = options;
+  const operands: [Spec, Required<Omit<Spec, 'value'>>, Required<Omit<Spec, 'value'>>, Spec?] = [
+    { dtype, shape: [...batch, m, n] },
+    matrix(dtype, batch, m, k, a),
+    matrix(dtype, batch, k, n, b),
+    bias ? { dtype, shape: [n] } : undefined,
+  ];
+  return { kernel: 'matmul', operands };
+}
