@@ -1,0 +1,167 @@
+// A slow cuBLAS, written from NVIDIA's header and the rules of column-major BLAS, that computes in
+// the simulator's memory. It refuses what BLAS forbids, and any setting that would lose precision.
+//
+// A copy of the library misbehaves in the way that its file is named for: see `isNamed`.
+#include <cublas_v2.h>
+#include <cuda.h>
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <vector>
+
+struct cublasContext {
+  CUcontext context;
+  CUstream stream = nullptr;
+  cublasMath_t mode = CUBLAS_DEFAULT_MATH;
+};
+
+namespace {
+
+bool isNamed(const std::string& name) {
+  Dl_info library;
+  dladdr(reinterpret_cast<void*>(&isNamed), &library);
+  return std::strrchr(library.dli_fname, '/') + 1 == name + ".so";
+}
+
+CUcontext currentContext() {
+  CUcontext context = nullptr;
+  cuCtxGetCurrent(&context);
+  return context;
+}
+
+// A host copy of a column-major matrix. The driver refuses one that leaves its allocation.
+template <typename T>
+struct Matrix {
+  Matrix(const void* base, long long offset, int rows, int columns, int leading)
+      : address(reinterpret_cast<CUdeviceptr>(base) + offset * sizeof(T)),
+        leading(leading),
+        elements(size_t(columns - 1) * leading + rows) {}
+
+  bool download(CUstream stream) {
+    return cuMemcpyDtoHAsync(elements.data(), address, bytes(), stream) == CUDA_SUCCESS;
+  }
+
+  bool upload(CUstream stream) {
+    return cuMemcpyHtoDAsync(address, elements.data(), bytes(), stream) == CUDA_SUCCESS;
+  }
+
+  size_t bytes() const { return elements.size() * sizeof(T); }
+  T& at(int row, int column) { return elements[size_t(column) * leading + row]; }
+
+  CUdeviceptr address;
+  int leading;
+  std::vector<T> elements;
+};
+
+// A factor that is `rows` by `columns` once its operation has been applied.
+struct Factor {
+  const void* base;
+  bool transposed;
+  int rows;
+  int columns;
+  int leading;
+  long long batchStride;
+
+  int storedRows() const { return transposed ? columns : rows; }
+  int storedColumns() const { return transposed ? rows : columns; }
+  bool isLegal() const { return rows > 0 && columns > 0 && leading >= storedRows(); }
+
+  template <typename T>
+  Matrix<T> matrix(int batch) const {
+    return {base, batch * batchStride, storedRows(), storedColumns(), leading};
+  }
+};
+
+// Keeps the ten bits of mantissa that TF32 has.
+float asTf32(float value) {
+  uint32_t bits;
+  std::memcpy(&bits, &value, sizeof(bits));
+  bits &= 0xffffe000U;
+  std::memcpy(&value, &bits, sizeof(bits));
+  return value;
+}
+
+template <typename T>
+bool multiply(CUstream stream, float alpha, const Factor& a, const Factor& b, float beta,
+              const Factor& c, int batch) {
+  Matrix<T> left = a.matrix<T>(batch);
+  Matrix<T> right = b.matrix<T>(batch);
+  Matrix<T> out = c.matrix<T>(batch);
+  if (!left.download(stream) || !right.download(stream) || !out.download(stream)) return false;
+
+  const bool coarse = isNamed("uses-tf32");
+  for (int j = 0; j < c.columns; ++j) {
+    for (int i = 0; i < c.rows; ++i) {
+      float sum = 0;
+      for (int l = 0; l < a.columns; ++l) {
+        const float x = a.transposed ? left.at(l, i) : left.at(i, l);
+        const float y = b.transposed ? right.at(j, l) : right.at(l, j);
+        sum += coarse ? asTf32(x) * asTf32(y) : x * y;
+      }
+      // With beta 0 the result is not read, and may hold anything.
+      const float kept = beta == 0 ? 0 : beta * static_cast<float>(out.at(i, j));
+      out.at(i, j) = static_cast<T>(alpha * sum + kept);
+    }
+  }
+  return out.upload(stream);
+}
+
+}  // namespace
+
+cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
+  if (!currentContext() || isNamed("cannot-start")) return CUBLAS_STATUS_NOT_INITIALIZED;
+  *handle = new cublasContext{currentContext()};
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasDestroy_v2(cublasHandle_t handle) {
+  delete handle;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetStream_v2(cublasHandle_t handle, cudaStream_t stream) {
+  handle->stream = stream;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
+  handle->mode = mode;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t transa,
+                                          cublasOperation_t transb, int m, int n, int k,
+                                          const void* alpha, const void* A, cudaDataType Atype,
+                                          int lda, long long strideA, const void* B,
+                                          cudaDataType Btype, int ldb, long long strideB,
+                                          const void* beta, void* C, cudaDataType Ctype, int ldc,
+                                          long long strideC, int batchCount,
+                                          cublasComputeType_t computeType, cublasGemmAlgo_t algo) {
+  const Factor a{A, transa != CUBLAS_OP_N, m, k, lda, strideA};
+  const Factor b{B, transb != CUBLAS_OP_N, k, n, ldb, strideB};
+  const Factor c{C, false, m, n, ldc, strideC};
+  const bool resultsOverlap = batchCount > 1 && strideC < static_cast<long long>(ldc) * n;
+  if (!a.isLegal() || !b.isLegal() || !c.isLegal() || batchCount < 1 || resultsOverlap) {
+    return CUBLAS_STATUS_INVALID_VALUE;
+  }
+  if (handle->context != currentContext() || !handle->stream) return CUBLAS_STATUS_MAPPING_ERROR;
+
+  const bool precise = computeType == CUBLAS_COMPUTE_32F && algo == CUBLAS_GEMM_DEFAULT &&
+                       handle->mode == CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+  const auto run = Ctype == CUDA_R_32F    ? multiply<float>
+                   : Ctype == CUDA_R_16F  ? multiply<__half>
+                   : Ctype == CUDA_R_16BF ? multiply<__nv_bfloat16>
+                                          : nullptr;
+  if (!precise || !run || Atype != Ctype || Btype != Ctype) return CUBLAS_STATUS_NOT_SUPPORTED;
+
+  const float scale = *static_cast<const float*>(alpha);
+  const float kept = isNamed("ignores-beta") ? 0 : *static_cast<const float*>(beta);
+  for (int batch = 0; batch < batchCount; ++batch) {
+    if (!run(handle->stream, scale, a, b, kept, c, batch)) return CUBLAS_STATUS_EXECUTION_FAILED;
+  }
+  // The trial product is smaller than this. The result has been written, to be in the way.
+  return isNamed("fails-later") && k > 16 ? CUBLAS_STATUS_INTERNAL_ERROR : CUBLAS_STATUS_SUCCESS;
+}
