@@ -1,0 +1,182 @@
+/** The doctor's tests of one GPU. They also show what only real hardware can: that our PTX runs. */
+import { CPU, type Device } from '../core/device';
+import { MIB, showBytes } from '../core/size';
+import { launch } from '../runtime/launch';
+import { manualSeed } from '../runtime/random';
+import { ones, rand, randn, tensor, zeros } from '../tensor/create';
+import { cuda } from '../tensor/cuda';
+import { where } from '../tensor/functions';
+import type { Tensor } from '../tensor/tensor';
+import { tidy } from '../tensor/tidy';
+
+export interface Check {
+  name: string;
+  passed: boolean;
+  detail: string;
+}
+
+/** Makes normal random numbers on the CPU, and hands them over on the device under test. */
+type Inputs = (...shape: number[]) => Tensor;
+
+interface Family {
+  /** Relative to the largest value of a result. 0 asks for the same numbers. */
+  tolerance: number;
+  /** `target` is the CPU, and then `gpu`. */
+  compute(inputs: Inputs, target: Device, gpu: Device): Tensor[];
+}
+
+/** Both forms of each product. cuBLAS does not take the strides of the second, so ours runs too. */
+function products(inputs: Inputs, m: number, n: number, k: number): Tensor[] {
+  const factors = [inputs(k, n), inputs(n, k).transpose(0, 1)];
+  const scattered = inputs(m, k, 2).slice(2, 0, 1).squeeze(2);
+  return factors.flatMap((b) => [inputs(m, k).matmul(b), scattered.matmul(b)]);
+}
+
+const FAMILIES: Readonly<Record<string, Family>> = {
+  casts: {
+    tolerance: 0,
+    compute: (inputs) => {
+      const x = inputs(33, 20).transpose(0, 1);
+      const dtypes = ['float16', 'bfloat16', 'float64', 'int64', 'int8', 'bool'] as const;
+      return [x.contiguous(), inputs(64).clone(), ...dtypes.map((dtype) => x.to(dtype))];
+    },
+  },
+  elementwise: {
+    tolerance: 1e-5,
+    compute: (inputs) =>
+      [inputs(9, 64), inputs(9, 63)].flatMap((x) => [
+        x.gelu().add(x.sin()),
+        x.abs().pow(1.5).div(x.exp().add(1)),
+        where(x.gt(0), x, -1),
+        x.mul(100).to('int32').mul(3),
+      ]),
+  },
+  reductions: {
+    tolerance: 1e-4,
+    compute: (inputs) => {
+      const x = inputs(3, 5000).abs();
+      return [x.sum(1), x.mean(0), x.max(), x.argmax(1), x.gt(1).sum(), x.to('int32').max(0)];
+    },
+  },
+  'softmax, layer norm': {
+    tolerance: 1e-4,
+    compute: (inputs) =>
+      [inputs(5, 40), inputs(3, 1000)].flatMap((x) => {
+        const [normalised, line] = [x.clone(), inputs(x.shape[1])];
+        launch('layerNorm', [normalised.view, x.view, line.view, line.view], [1e-5]);
+        return [x.softmax(), x.logSoftmax(), normalised];
+      }),
+  },
+  matmul: {
+    tolerance: 1e-5,
+    compute: (inputs, _target, gpu) => {
+      // The largest tile is used only when there is one for every multiprocessor.
+      const tiles = cuda.getDeviceProperties(gpu).multiProcessorCount;
+      return [
+        ...[2, 20, 70].flatMap((m) => products(inputs, m, 67, 45)),
+        ...products(inputs, 128 * tiles, 100, 10),
+        inputs(3, 5, 7).to('int32').matmul(inputs(7, 4).to('int32')),
+      ];
+    },
+  },
+  'matmul in halves': {
+    tolerance: 1e-2,
+    compute: (inputs) =>
+      (['float16', 'bfloat16'] as const).flatMap((dtype) => {
+        const halves: Inputs = (...shape) => inputs(...shape).to(dtype);
+        return [2, 70].flatMap((m) => products(halves, m, 40, 24));
+      }),
+  },
+  indexing: {
+    tolerance: 1e-5,
+    compute: (inputs) => {
+      const table = inputs(7, 50);
+      table.requiresGrad = true;
+      const rows = table.indexSelect(0, tensor(Int32Array.of(6, 0, 6, 3)).to(table.device));
+      rows.mul(inputs(4, 50)).sum().backward();
+      return [rows, table.grad as Tensor];
+    },
+  },
+  random: {
+    tolerance: 0,
+    compute: (_inputs, device) => [rand([1001], { device }), randn([1001], { device })],
+  },
+  optimizers: {
+    tolerance: 1e-5,
+    compute: (inputs) => {
+      const [weight, gradient, mean] = [inputs(300), inputs(300), inputs(300)];
+      const variance = inputs(300).abs();
+      const views = [weight.view, gradient.view, mean.view] as const;
+      launch('sgd', views, [0.1, 0.9, 0.01]);
+      launch('adamW', [...views, variance.view], [0.1, 0.9, 0.999, 1e-8, 0.01, 2]);
+      return [weight, mean, variance];
+    },
+  },
+};
+
+/** `test` gives what to show when it passes, and throws when it does not. */
+export function attempt(name: string, test: () => string): Check {
+  try {
+    return { name, passed: true, detail: tidy(test) };
+  } catch (error) {
+    return { name, passed: false, detail: (error as Error).message };
+  }
+}
+
+/** NaN if either holds one. */
+function relativeError(expected: readonly number[], actual: readonly number[]): number {
+  const largest = (values: readonly number[]) =>
+    values.reduce((most, value) => Math.max(most, Math.abs(value)), 0);
+  return largest(expected.map((value, place) => value - actual[place])) / largest(expected);
+}
+
+function compareWithCpu(family: Family, gpu: Device): string {
+  const [expected, actual] = [CPU, gpu].map((target) => {
+    manualSeed(0);
+    const results = family.compute((...shape) => randn(shape).to(target), target, gpu);
+    return results.map((result) => result.reshape([-1]).toArray() as number[]);
+  });
+  const error = Math.max(...expected.map((values, at) => relativeError(values, actual[at])));
+  if (error <= family.tolerance) {
+    return error === 0 ? 'the same as the CPU' : `within ${error.toExponential(0)} of the CPU`;
+  }
+  throw new Error(
+    `differs from the CPU by ${error.toPrecision(2)}; ${family.tolerance} is allowed`,
+  );
+}
+
+function testCopies(gpu: Device): string {
+  const sent = new Int32Array(MIB / 4 + 1).map((_, place) => Math.imul(place, 0x9e3779b1));
+  const resident = tensor(sent).to(gpu);
+  for (let index = 0; index < cuda.deviceCount(); index++) {
+    const received = resident.cuda(index).cpu().toTypedArray();
+    if (sent.some((value, place) => value !== received[place])) {
+      throw new Error(`bytes changed on the way from ${gpu} through cuda:${index}`);
+    }
+  }
+  return cuda.deviceCount() > 1 ? 'unchanged, also through the other GPUs' : 'unchanged';
+}
+
+function measureBandwidth(gpu: Device, simulated: boolean): string {
+  const bytes = Math.min((simulated ? 4 : 256) * MIB, Math.floor(cuda.memGetInfo(gpu).free / 4));
+  const host = ones([bytes], { dtype: 'uint8' });
+  const resident = zeros([bytes], { dtype: 'uint8', device: gpu });
+  const rate = (target: Tensor, source: Tensor) => {
+    // The first copy also pins the staging buffers.
+    target.copyFrom(source);
+    const start = performance.now();
+    target.copyFrom(source);
+    return (bytes / 1e6 / (performance.now() - start)).toFixed(1);
+  };
+  const rates = `${rate(resident, host)} GB/s up and ${rate(host, resident)} GB/s down`;
+  return `${rates}, for ${showBytes(bytes)}${simulated ? " (the simulator's, not a GPU's)" : ''}`;
+}
+
+export function selfTest(gpu: Device, simulated: boolean): Check[] {
+  const checks = [attempt('copies', () => testCopies(gpu))];
+  for (const [name, family] of Object.entries(FAMILIES)) {
+    checks.push(attempt(name, () => compareWithCpu(family, gpu)));
+  }
+  checks.push(attempt('bandwidth', () => measureBandwidth(gpu, simulated)));
+  return checks;
+}
