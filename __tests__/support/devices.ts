@@ -19,9 +19,14 @@ export function useSimulation(options?: SimulationOptions): () => Simulation {
 }
 
 /** For tests that need `count` GPUs. The body gets the first. */
-export function describeEachGpu(name: string, body: (gpu: Device) => void, count = 1): void {
+export function describeEachGpu(
+  name: string,
+  body: (gpu: Device) => void,
+  count = 1,
+  options?: SimulationOptions,
+): void {
   describe(`${name}, on the simulator`, () => {
-    useSimulation({ devices: count });
+    useSimulation({ ...options, devices: count });
     body(device('cuda:0'));
   });
   if (realGpuCount >= count) {
@@ -32,7 +37,11 @@ export function describeEachGpu(name: string, body: (gpu: Device) => void, count
   }
 }
 
-export function describeEachDevice(name: string, body: (target: Device) => void): void {
+export function describeEachDevice(
+  name: string,
+  body: (target: Device) => void,
+  options?: SimulationOptions,
+): void {
   describe(`${name}, on the CPU`, () => body(device('cpu')));
-  describeEachGpu(name, body);
+  describeEachGpu(name, body, 1, options);
 }

@@ -36,6 +36,8 @@ interface Unary {
 
 interface Binary {
   readonly domain: Domain;
+  /** In place of the row of the same name. */
+  readonly compute?: (a: View, b: Value) => View;
   readonly differentiate: (tape: Tape, a: View, b: Value, result: View) => void;
 }
 
@@ -92,7 +94,7 @@ const BINARY = {
       tape.define(1, [a, b], (g) => mul(neg(g), div(div(a, b), b)));
     },
   },
-  pow: { domain: checkNumbers, differentiate: differentiatePower },
+  pow: { domain: checkNumbers, compute: raise, differentiate: differentiatePower },
   maximum: { domain: checkComputes, differentiate: differentiateChoice('lt', 'gt') },
   minimum: { domain: checkComputes, differentiate: differentiateChoice('gt', 'lt') },
 } satisfies Record<string, Binary>;
@@ -101,13 +103,19 @@ export type UnaryName = keyof typeof UNARY;
 export type BinaryName = keyof typeof BINARY;
 export type Comparison = 'eq' | 'ne' | 'lt' | 'le' | 'gt' | 'ge';
 
+/** As in PyTorch, square roots take the faster kernels, which differ at minus infinity. */
+function raise(base: View, exponent: Value): View {
+  if (exponent === 0.5) return map('sqrt', base);
+  return exponent === -0.5 ? map('rsqrt', base) : combine('pow', base, exponent);
+}
+
 /** The formulas give NaN at a base of 0, where PyTorch defines some of these gradients as 0. */
 function differentiatePower(tape: Tape, base: View, exponent: Value, result: View): void {
   if (typeof exponent === 'number') {
     tape.define(0, [base], (g) =>
       exponent === 0
         ? filled(g, g.shape, 0)
-        : mul(g, mul(exponent === 2 ? base : combine('pow', base, exponent - 1), exponent)),
+        : mul(g, mul(exponent === 2 ? base : raise(base, exponent - 1), exponent)),
     );
     return;
   }
@@ -164,14 +172,12 @@ export function binary(name: BinaryName, left: View, right: Value, tape?: Tape):
   checkOperandFits(name, right, dtype);
   const a = cast(left, dtype);
   const b = cast(right, dtype);
-  const result = combine(name, a, b);
+  const result = entry.compute ? entry.compute(a, b) : combine(name, a, b);
   if (tape) entry.differentiate(tape, a, b, result);
   return result;
 }
 
 export function power(base: View, exponent: Value, tape?: Tape): View {
-  if (exponent === 0.5) return unary('sqrt', base, tape);
-  if (exponent === -0.5) return unary('rsqrt', base, tape);
   if (typeof exponent === 'number' && exponent < 0 && !isFloat(promote('pow', base, exponent))) {
     throw new RangeError(
       `pow: ${base.dtype} cannot hold the power ${exponent}. Cast with to('float32') first.`,
