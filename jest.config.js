@@ -1,12 +1,22 @@
-/** @type {import('jest').Config} */
-module.exports = {
+const shared = {
   roots: ['<rootDir>/__tests__', '<rootDir>/examples'],
-  testMatch: ['**/*.test.ts'],
-  transform: { '\\.ts$': 'ts-jest' },
   moduleNameMapper: {
     '^module-device$': '<rootDir>/src/index.ts',
     '^module-device/testing$': '<rootDir>/src/testing/index.ts',
   },
+};
+
+/** @type {import('jest').Config} */
+module.exports = {
   // A guard against hangs, wide enough for a loaded machine. No test measures time.
   testTimeout: 120_000,
+  projects: [
+    { ...shared, testMatch: ['**/*.test.ts'], transform: { '\\.ts$': 'ts-jest' } },
+    {
+      ...shared,
+      displayName: 'experimentalDecorators',
+      testMatch: ['**/decorators/*.test.ts'],
+      transform: { '\\.ts$': ['ts-jest', { tsconfig: 'tsconfig.legacy.json' }] },
+    },
+  ],
 };
