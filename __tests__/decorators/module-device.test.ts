@@ -119,7 +119,7 @@ describe('@module_device', () => {
     [{ onDeviceTransfer: 'log' }, /must be a function/],
     [{ compatibilityCheck: 'yes' }, /true, false or a function/],
   ])('refuses %j at decoration', (options, message) => {
-    const decorate = () => module_device(options as never)(class extends Module {} as never);
+    const decorate = () => module_device(options as object)(class extends Module {} as never);
     expect(decorate).toThrow(TypeError);
     expect(decorate).toThrow(message);
   });

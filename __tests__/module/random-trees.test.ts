@@ -38,7 +38,7 @@ const treeOf = (node: TreeNode): TreeNode[] => [node, ...childrenOf(node).flatMa
 
 function weightsOf(node: TreeNode): Weight[] {
   return treeOf(node).flatMap(({ fields }) =>
-    [...fields.values()].filter((value) => !isNode(value)),
+    [...fields.values()].filter((value) => 'value' in value),
   );
 }
 
