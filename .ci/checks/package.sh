@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# The packed package installs in an empty folder, and a user's programs and the manual's run there.
+set -euo pipefail
+root=$PWD
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+npm pack --silent --pack-destination "$scratch"
+tarball=$(echo "$scratch"/*.tgz)
+npx publint --strict "$tarball"
+npx attw "$tarball"
+
+mkdir "$scratch/user"
+cd "$scratch/user"
+npm init --yes >/dev/null
+npm install --silent "$tarball" @types/node@20
+
+cp "$root/__tests__/package/user-program.ts" program.cts
+cp program.cts program.mts
+for legacy in false true; do
+  "$root/node_modules/.bin/tsc" --strict --target es2022 --module node16 --types node \
+    --experimentalDecorators "$legacy" program.cts program.mts
+  node program.cjs
+  node program.mjs
+done
+
+node --input-type=module --eval "
+  import assert from 'node:assert';
+  import { createRequire } from 'node:module';
+  import { Module } from 'module-device';
+  assert.equal(createRequire(process.cwd() + '/')('module-device').Module, Module);
+"
+npx module-device --help >/dev/null
+node "$root/scripts/run-doc-examples.js"
