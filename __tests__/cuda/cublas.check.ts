@@ -120,6 +120,12 @@ test.each([
   expect(warnings).toEqual([expect.stringContaining(cause)]);
 });
 
+test("every function that we use is in NVIDIA's own stub, which then fails to start", () => {
+  using _simulation = simulateWithBlas([process.env.CUBLAS_STUB as string]);
+  expectSameAsCpu(product(5, 7, 9));
+  expect(warnings).toEqual([expect.stringContaining('cublasCreate_v2 failed')]);
+});
+
 test('a library that is not cuBLAS is given up', () => {
   using _simulation = simulateWithBlas([SIMULATOR_PATH]);
   expectSameAsCpu(product(5, 7, 9));
