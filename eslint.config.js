@@ -21,6 +21,8 @@ const LAYERS = [
   'cli',
 ];
 
+const NODE_GLOBALS = ['__dirname', '__filename', 'console', 'process', 'setImmediate'];
+
 const upwardImports = LAYERS.map((layer, position) => ({
   target: `./src/${layer}`,
   from: ['./src/index.ts', ...LAYERS.slice(position + 1).map((higher) => `./src/${higher}`)],
@@ -33,7 +35,7 @@ module.exports = defineConfig(
     files: ['**/*.js'],
     languageOptions: {
       sourceType: 'commonjs',
-      globals: { __dirname: 'readonly', console: 'readonly', process: 'readonly' },
+      globals: Object.fromEntries(NODE_GLOBALS.map((name) => [name, 'readonly'])),
     },
   },
   {

@@ -52,10 +52,12 @@ describe('@module_device', () => {
     @module_device
     abstract class Base<T> extends Module {
       readonly device!: Device;
-      abstract value: T;
+      abstract forward(input: T): T;
     }
     class Net extends Base<number> {
-      value = 1;
+      forward(input: number) {
+        return input;
+      }
     }
     expect(new Net().to('meta').device).toBe(META);
   });

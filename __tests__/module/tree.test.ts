@@ -121,7 +121,7 @@ describe('the tree', () => {
     expect('device' in new Leaf()).toBe(false);
     expect(deviceOf(new Leaf().to('meta'))).toBe(device('meta'));
     expect(devicesOf(new Module().to('meta'))).toEqual([device('cpu')]);
-    expect(() => deviceOf({} as Module)).toThrow(/Expected a Module/);
+    expect(() => deviceOf({} as never)).toThrow(/Expected a Module/);
   });
 
   test('sets training throughout', () => {

@@ -10,7 +10,7 @@ export interface ModuleClass<M extends Module = Module> {
 
 export function checkModuleClass(decorator: string, target: unknown): ModuleClass {
   if (typeof target === 'function' && target.prototype instanceof Module) {
-    return target as ModuleClass;
+    return target;
   }
   const name = typeof target === 'function' && target.name ? target.name : show(target);
   throw new TypeError(

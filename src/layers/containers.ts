@@ -107,7 +107,8 @@ export class ModuleDict<T extends Module = Module> extends Module implements Ite
   set(key: string, module: T): this {
     checkFieldName('ModuleDict', key, () => key in this && !this.has(key));
     checkModule(this, module);
-    return Object.assign(this, { [key]: module });
+    Object.assign(this, { [key]: module });
+    return this;
   }
 
   /** Removes a module without disposing it, and returns whether there was one. */

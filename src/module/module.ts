@@ -7,7 +7,7 @@ import type { Tensor } from '../tensor/tensor';
 import { addDummy, registerBuffer } from './buffers';
 import { disposeTree } from './dispose';
 import { move, moveAsync } from './move';
-import type { Parameter } from './parameter';
+import { Parameter } from './parameter';
 import type { BufferOptions, TransferHook } from './settings';
 import { stateOf } from './state';
 import { loadStateDict } from './state-dict';
@@ -104,7 +104,8 @@ export class Module {
 
   /** As `parameters`, each with its dotted path. */
   namedParameters(): [string, Parameter][] {
-    return namedTensors(this, ({ role }) => role === 'parameter') as [string, Parameter][];
+    const named = namedTensors(this, ({ role }) => role === 'parameter');
+    return named.filter((entry): entry is [string, Parameter] => entry[1] instanceof Parameter);
   }
 
   /** The buffers of the whole tree. A shared one comes once. */
