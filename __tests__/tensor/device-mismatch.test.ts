@@ -2,6 +2,7 @@ import {
   BatchNorm1d,
   cat,
   crossEntropy,
+  cuda,
   device,
   DeviceMismatchError,
   Embedding,
@@ -87,6 +88,19 @@ describeEachGpu('tensors on two devices', (gpu) => {
     expect(mismatchOf(() => ones([2]).matmul(view)).path).toBe('head.weight');
     net.cpu();
     expect(mismatchOf(() => ones([2]).matmul(view)).path).toBeUndefined();
+  });
+
+  test('cost no memory to name: a view that stayed behind does not hold the new storage', () => {
+    const viewOfDroppedModel = () => {
+      const net = new Net();
+      const view = net.head.weight.detach();
+      net.to(gpu);
+      return view;
+    };
+    const before = cuda.memoryAllocated();
+    const view = viewOfDroppedModel();
+    cuda.emptyCache();
+    expect([cuda.memoryAllocated(), view.device.type]).toEqual([before, 'cpu']);
   });
 
   test('are refused by every layer with weights', () => {

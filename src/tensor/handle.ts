@@ -4,6 +4,8 @@ import type { Device } from '../core/device';
 import type { DType } from '../core/dtype';
 import { DisposedError } from '../core/errors';
 import { showShape, type Shape } from '../core/shape';
+import { weaken } from '../native/addon';
+import type { Weak } from '../native/types';
 import { joinScope } from '../runtime/scope';
 import { View } from '../runtime/view';
 
@@ -30,10 +32,12 @@ export abstract class TensorHandle {
    */
   offloadedFor: Device | undefined = undefined;
   /**
-   * The parameter or buffer that this is a view of, for messages.
+   * The parameter or buffer that this is a view of, for messages. It is weak, so that a view which
+   * stayed behind in a move does not hold the new storage.
    * @internal
    */
-  origin: TensorHandle | undefined = undefined;
+  origin: Weak<TensorHandle> | undefined = undefined;
+  private weakSelf: Weak<TensorHandle> | undefined = undefined;
   private released = false;
 
   /** @internal */
@@ -114,6 +118,11 @@ export abstract class TensorHandle {
    */
   path(): string | undefined {
     return this.holders?.map((holder) => holder.path()).find((path) => path !== undefined);
+  }
+
+  /** @internal */
+  originOfViews(): Weak<TensorHandle> | undefined {
+    return this.holders?.length ? (this.weakSelf ??= weaken<TensorHandle>(this)) : this.origin;
   }
 
   /**

@@ -2,6 +2,7 @@
 import { show } from '../core/checks';
 import { META, type Device } from '../core/device';
 import { DeviceMismatchError } from '../core/errors';
+import { strengthen } from '../native/addon';
 import type { View } from '../runtime/view';
 import { TensorHandle } from './handle';
 
@@ -24,8 +25,8 @@ interface Side {
 
 /** The path of a parameter or buffer, also through a view of one that has not moved since. */
 function pathOf(tensor: TensorHandle): string | undefined {
-  const { origin, lastView } = tensor;
-  const isCurrent = origin?.lastView.storage === lastView.storage;
+  const origin = tensor.origin && strengthen(tensor.origin);
+  const isCurrent = origin?.lastView.storage === tensor.lastView.storage;
   return tensor.path() ?? (isCurrent ? origin.path() : undefined);
 }
 

@@ -8,6 +8,8 @@ import { isRecording } from './autograd/mode';
 import { checkSameDevice, readOperand } from './operands';
 import type { Tensor } from './tensor';
 
+const TENSOR_OR_NUMBER = 'a Tensor or a number';
+
 type Operands = readonly (Differentiable | number)[];
 type ViewOf<Operand> = Operand extends number ? number : View;
 type ViewsOf<T extends Operands> = { [Position in keyof T]: ViewOf<T[Position]> };
@@ -44,8 +46,6 @@ export function operate<const T extends Operands>(
   return withTemporaries(() => wrap(first, run(views as ViewsOf<T>, step), step));
 }
 
-const TENSOR_OR_NUMBER = 'a Tensor or a number';
-
 function stepFor(operation: string, operands: Operands, views: (View | number)[]): Step {
   const nodes = operands.map((operand) => (typeof operand === 'number' ? undefined : operand.node));
   return new Step(operation, nodes, views);
@@ -54,7 +54,7 @@ function stepFor(operation: string, operands: Operands, views: (View | number)[]
 /** A handle on a view that was computed from `first`, and perhaps shares its storage. */
 export function wrap(first: Differentiable, view: View, step?: Step): Tensor {
   const result = first.handleOn(view);
-  if (view.storage === first.lastView.storage) result.origin = first.holders ? first : first.origin;
+  if (view.storage === first.lastView.storage) result.origin = first.originOfViews();
   if (step && step.edges.length > 0 && isFloat(view.dtype)) result.node = step.seal();
   return result;
 }
