@@ -24,7 +24,7 @@ function claimsOverlapping(root: ModuleState): Claim[] {
   return claims.size === 0 ? [] : claimsOn(new Set(membersOf(root)));
 }
 
-function checkNotDisposed(root: ModuleState): void {
+export function checkNotDisposed(root: ModuleState): void {
   if (root.disposed) throw new DisposedError(root.className, 'Build a new one.');
 }
 

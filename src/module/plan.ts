@@ -40,6 +40,11 @@ export interface Relocation {
   destinationOf(entry: TreeTensor, isCastable: boolean): Destination;
   /** The last step that may fail, once all is checked and staged. Only if asynchronous. */
   beforeCommit?(): Promise<void>;
+  /**
+   * Work of its own between the checks and the copies of an asynchronous transaction, which then
+   * plans again. The result says whether the copies must take no spare room on a GPU.
+   */
+  stage?(signal: AbortSignal | undefined): Promise<{ isTight: boolean }>;
   /** Runs as part of the commit, before any hook. It must not fail. */
   onCommit?(modules: readonly TreeModule[]): void;
 }

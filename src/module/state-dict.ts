@@ -34,6 +34,11 @@ function checkCopy(entry: TreeTensor, source: Tensor): void {
     const reason = `${key} is on meta and has no data`;
     throw new CheckpointError({ key, reason, remedy: 'Take it from a model that has weights.' });
   }
+  if (tensor.view.storage.file) {
+    const reason = `the model's ${key} is offloaded to disk, and cannot be written in place`;
+    const remedy = "Use loadModel(), or gather the model with to('cpu') first.";
+    throw new CheckpointError({ key, reason, remedy });
+  }
   if (tensor.device === META && tensor.numel > 0) {
     const reason = `the model's ${key} is on meta, where a copy in place would leave it empty`;
     throw new CheckpointError({ key, reason, remedy: 'Fill the model with loadModel().' });

@@ -19,6 +19,8 @@ export type TensorRole = 'parameter' | 'buffer' | 'dummy' | 'loose';
 export interface Dispatch {
   /** Called as a move that gathers the module commits. It must not fail. */
   end(): void;
+  /** As `end`, also where a module above is still dispatched. */
+  remove(): void;
 }
 
 /**

@@ -23,6 +23,7 @@ export interface Summary {
   readonly castableDTypes: readonly DType[];
   /** Whether any module has a loose tensor, or a container whose contents could change unseen. */
   readonly hasLoose: boolean;
+  /** Whether any module is dispatched, or any weight offloaded. */
   readonly isDispatched: boolean;
 }
 
@@ -45,6 +46,7 @@ function summarize(state: ModuleState): Summary {
   const castableDTypes: DType[] = [];
   const children: Summary[] = [];
   let hasLoose = false;
+  let isDispatched = state.dispatch !== undefined;
 
   for (const [key, field] of state.fields) {
     if (field.kind === 'child') {
@@ -55,6 +57,7 @@ function summarize(state: ModuleState): Summary {
       const { backend, dtype } = field.tensor.lastView;
       addAll(devices[field.link.role], [computeDeviceOf(field.tensor)]);
       addAll(backends, [backend]);
+      isDispatched ||= field.tensor.offloadedFor !== undefined;
       if (isFloat(dtype) && !state.bufferOptions(key)?.keepDtype) addAll(castableDTypes, [dtype]);
     }
   }
@@ -74,7 +77,7 @@ function summarize(state: ModuleState): Summary {
     backends,
     castableDTypes,
     hasLoose: hasLoose || children.some((child) => child.hasLoose),
-    isDispatched: state.dispatch !== undefined || children.some((child) => child.isDispatched),
+    isDispatched: isDispatched || children.some((child) => child.isDispatched),
   };
 }
 

@@ -23,7 +23,8 @@ function orderFor({ tensor, destination }: Change): Order {
   const view = destination.source ?? tensor.view;
   const stays = view.backend.device === destination.device;
   const backend = stays ? view.backend : backendFor(destination.device);
-  return { view, backend, dtype: destination.dtype };
+  const { dtype } = destination;
+  return { view: stays && view.storage.file ? view.readAs(dtype) : view, backend, dtype };
 }
 
 class Transaction {
@@ -60,6 +61,12 @@ class Transaction {
       this.prepare();
       await Promise.all(this.backends().map(warmUp));
       checkCapacity(this.shipment, this.listeners);
+      if (this.relocation.stage) {
+        const { isTight } = await this.relocation.stage(options.signal);
+        this.shipment.isTight = isTight;
+        options.signal?.throwIfAborted();
+        this.prepare();
+      }
       await this.shipment.deliverAsync(options);
       await this.relocation.beforeCommit?.();
 

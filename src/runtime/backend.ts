@@ -9,6 +9,8 @@ export class Backend {
   /** Set when the simulation that the device belonged to has ended. */
   closed = false;
   readonly pressure: MemoryPressure;
+  /** Each frees memory that was taken only for speed, such as weights fetched ahead of need. */
+  readonly spares = new Set<() => void>();
 
   constructor(
     readonly device: Device,
@@ -24,6 +26,10 @@ export class Backend {
     } catch (error) {
       throw this.translate(error);
     }
+  }
+
+  giveUpSpares(): void {
+    for (const giveUp of this.spares) giveUp();
   }
 
   translate(error: unknown): unknown {

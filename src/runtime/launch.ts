@@ -71,6 +71,7 @@ function retryWithMoreRoom(
   operands: Operands,
   scalars: readonly number[],
 ): void {
+  backend.giveUpSpares();
   reclaimUnreachable();
   encode(operands, scalars);
   backend.call(() => native().launch(backend.id, kernelNumber(kernel)));

@@ -75,6 +75,8 @@ class Crate {
 }
 
 export class Shipment {
+  /** Whether to take no spare room on a GPU, because something else needs all that is left. */
+  isTight = false;
   private crates: Crate[] = [];
   private cratesBySource = new Map<Storage, Crate[]>();
 
@@ -178,7 +180,7 @@ export class Shipment {
   private *allocation(): Generator<Storage> {
     this.relievePressure();
     try {
-      for (const crate of this.crates) yield crate.allocate(false);
+      for (const crate of this.crates) yield crate.allocate(this.isTight);
     } catch (error) {
       if (!(error instanceof OutOfMemoryError) || error.device.type !== 'cuda') throw error;
       // The spare room in the allocator's segments may be all that the batch lacks.

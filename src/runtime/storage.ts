@@ -24,6 +24,8 @@ export interface FileRegion {
   /** The dtype in the file. It is cast on the way if the tensor's differs. */
   readonly dtype: DType;
   readonly byteOffset: number;
+  /** Called when the storage's last holder lets go. It must not fail. */
+  release?(): void;
 }
 
 const NO_BUFFER = 0;
@@ -36,6 +38,8 @@ export class Storage {
   version = 0;
   /** Told before each write in place, while the old values can still be copied. They never throw. */
   writeObservers: Set<() => void> | undefined = undefined;
+  /** While set, each new handle on this storage is added to it. */
+  newHandles: object[] | undefined = undefined;
   /** Whoever made the storage is its first holder. */
   private holders = 1;
 
@@ -57,6 +61,7 @@ export class Storage {
 
     let buffer = tryAllocate(backend, nbytes, tight);
     if (buffer === NO_BUFFER) {
+      backend.giveUpSpares();
       const found = reclaimUntil(
         () => (buffer = tryAllocate(backend, nbytes, tight)) !== NO_BUFFER,
       );
@@ -94,7 +99,9 @@ export class Storage {
   }
 
   release(): void {
-    if (--this.holders > 0 || this.buffer === NO_BUFFER) return;
+    if (--this.holders > 0) return;
+    this.file?.release?.();
+    if (this.buffer === NO_BUFFER) return;
     if (postponedFrees) postponedFrees.push(this.buffer);
     else native().free(this.buffer);
     if (!this.backend.closed) this.backend.pressure.freed(this.nbytes);

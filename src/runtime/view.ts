@@ -57,6 +57,12 @@ export class View {
     return this.shape.some((size, dim) => size > 1 && this.strides[dim] === 0);
   }
 
+  /** What rests in a file is cast as it is read, so to cast it is only to name another dtype. */
+  readAs(dtype: DType): View {
+    if (dtype === this.dtype) return this;
+    return new View(this.storage, dtype, this.shape, this.strides, this.offset);
+  }
+
   /** Another window on the same storage. */
   with(shape: Shape, strides?: readonly number[], offset = this.offset): View {
     return new View(this.storage, this.dtype, shape, strides, offset);

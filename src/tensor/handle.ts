@@ -47,6 +47,7 @@ export abstract class TensorHandle {
     }
     this.lastView = view;
     view.storage.retain();
+    view.storage.newHandles?.push(this);
     joinScope(this);
   }
 

@@ -5,7 +5,7 @@ import type { View } from '../runtime/view';
 import type { Differentiable } from './autograd/differentiable';
 import { Step, type Tape } from './autograd/graph';
 import { isRecording } from './autograd/mode';
-import { checkSameDevice, readOperand } from './operands';
+import { checkIsPresent, checkSameDevice, readOperand } from './operands';
 import type { Tensor } from './tensor';
 
 const TENSOR_OR_NUMBER = 'a Tensor or a number';
@@ -38,6 +38,7 @@ export function operate<const T extends Operands>(
     }
     const tensor = operand as Differentiable;
     views[position] = readOperand(operation, tensor, takesNumber ? TENSOR_OR_NUMBER : undefined);
+    if (tensor.offloadedFor) checkIsPresent(operation, tensor, tensor.offloadedFor);
     if (position > 0) checkSameDevice(operation, first, tensor);
     needsGradient ||= tensor.node !== undefined;
   }

@@ -29,7 +29,9 @@ export function checkHasData(
 
 export function orderFor(view: View, target: Target): Order {
   const backend = target.device ? backendFor(target.device) : view.backend;
-  return { view, backend, dtype: target.dtype ?? view.dtype };
+  const dtype = target.dtype ?? view.dtype;
+  const staysInFile = view.storage.file && backend === metaBackend;
+  return { view: staysInFile ? view.readAs(dtype) : view, backend, dtype };
 }
 
 export function changesNothing({ view, backend, dtype }: Order): boolean {
