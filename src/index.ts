@@ -64,6 +64,11 @@ export {
 
 export { loadSafetensors, saveSafetensors, type SaveOptions } from './safetensors/tensors';
 
+export { describePlacement, formatPlacement, type PlacementRow } from './placement/describe';
+export { dispatchModel, type DispatchOptions } from './placement/dispatch';
+export { inferDeviceMap, type InferDeviceMapOptions } from './placement/infer';
+export type { DeviceMap, MaxMemory } from './placement/places';
+
 export { AdamW, type AdamWOptions } from './training/adamw';
 export { DataLoader, type DataBatch, type DataLoaderOptions } from './training/data-loader';
 export type { Optimizer } from './training/optimizer';

@@ -1,0 +1,79 @@
+/** How much of each device a plan may count on. */
+import { CPU, type Device } from '../core/device';
+import { native } from '../native/addon';
+import type { Backend } from '../runtime/backend';
+import { cudaDriver } from '../runtime/cuda-driver';
+import { backendFor } from '../runtime/devices';
+import { reclaimUnreachable } from '../runtime/reclaim';
+import type { View } from '../runtime/view';
+import { footprintOf } from './footprint';
+import { DISK, isGpu, type Budgets } from './places';
+
+/** The share of a device's free memory that weights get, where the user has set no budget. */
+const WEIGHT_SHARE = 0.9;
+
+export interface Bin {
+  readonly device: Device;
+  /** What the model's weights may take, resident and streamed together. */
+  readonly budget: number;
+  /** What may arrive. A move frees nothing until all has arrived, so this can be the less. */
+  readonly free: number;
+}
+
+export interface Capacity {
+  /** In the order of their indices. */
+  readonly gpus: readonly Bin[];
+  readonly cpu: Bin;
+  readonly disk: number;
+}
+
+/** The driver's own figures, which leave out the gaps in the allocator's segments. */
+export function memoryOf(backend: Backend): { free: number; total: number } {
+  return backend.call(() => native().memoryInfo(backend.id));
+}
+
+/** Garbage and the allocator's cache are given back first, if they could make a difference. */
+function freeOnGpu(backend: Backend, modelBytes: number): number {
+  const { free } = memoryOf(backend);
+  if (free > 2 * modelBytes || native().memoryStats(backend.id).reserved === 0) return free;
+  reclaimUnreachable();
+  backend.call(() => native().emptyCache(backend.id));
+  return memoryOf(backend).free;
+}
+
+function usedGpus(budgets: Budgets | undefined): Device[] {
+  if (!budgets) return cudaDriver().gpus.map(({ backend }) => backend.device);
+  const named = [...budgets.keys()].filter(isGpu).filter((gpu) => budgets.get(gpu) !== 0);
+  return named.sort((a, b) => Number(a.index) - Number(b.index));
+}
+
+/** `current` is what the model holds now: that memory is the model's to use again. */
+export function capacityFor(
+  budgets: Budgets | undefined,
+  current: readonly View[],
+  modelBytes: number,
+): Capacity {
+  const roomOn = (backend: Backend, free: number) =>
+    free +
+    footprintOf(
+      current.filter((view) => view.backend === backend),
+      backend.device,
+    );
+
+  const gpus = usedGpus(budgets).map((device) => {
+    const backend = backendFor(device);
+    const free = freeOnGpu(backend, modelBytes);
+    const room = roomOn(backend, free);
+    const budget = Math.min(room, budgets?.get(device) ?? Math.floor(room * WEIGHT_SHARE));
+    return { device, budget, free };
+  });
+
+  // The host can swap, and can drop cached files, so a budget that the user set for it stands.
+  const host = backendFor(CPU);
+  const budget = budgets?.get(CPU) ?? Math.floor(roomOn(host, memoryOf(host).free) * WEIGHT_SHARE);
+  return {
+    gpus,
+    cpu: { device: CPU, budget, free: Infinity },
+    disk: budgets?.get(DISK) ?? Infinity,
+  };
+}

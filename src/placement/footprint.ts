@@ -1,0 +1,121 @@
+/** How much memory tensors take once they are placed, counted as a move would allocate it. */
+import type { Device } from '../core/device';
+import { isFloat, sizeOf, type DType } from '../core/dtype';
+import { strengthen } from '../native/addon';
+import type { Storage } from '../runtime/storage';
+import type { View } from '../runtime/view';
+import type { Tensor } from '../tensor/tensor';
+import { tensorsKeepingDType } from '../module/plan';
+import type { TreeTensor } from '../module/tree';
+import { downwards, type Part } from './outline';
+
+/** As `kBlockGranule` in addon/cuda/direct_allocator.h. */
+const GPU_GRANULE = 512;
+
+export function allocationSize(bytes: number, device: Device): number {
+  return device.type === 'cuda' ? Math.ceil(bytes / GPU_GRANULE) * GPU_GRANULE : bytes;
+}
+
+/** The elements of a storage, from `start` up to `end`, that some views cover. */
+export interface Extent {
+  start: number;
+  end: number;
+  /** The first of the views. */
+  readonly view: View;
+}
+
+/** Views of one storage are copied as one piece, from the first element of any to the last. */
+export function extentsOf(views: Iterable<View>): Map<Storage, Extent> {
+  const extents = new Map<Storage, Extent>();
+  for (const view of views) {
+    const { storage, offset, span } = view;
+    if (span === 0) continue;
+    const extent = extents.get(storage) ?? { start: offset, end: 0, view };
+    extent.start = Math.min(extent.start, offset);
+    extent.end = Math.max(extent.end, offset + span);
+    extents.set(storage, extent);
+  }
+  return extents;
+}
+
+export function footprintOf(views: Iterable<View>, device: Device): number {
+  let total = 0;
+  for (const { start, end, view } of extentsOf(views).values()) {
+    total += allocationSize((end - start) * sizeOf(view.dtype), device);
+  }
+  return total;
+}
+
+/** The gradient and the optimizer state, which go wherever the tensor is stored. */
+export function companionsOf({ gradient, followers = [] }: Tensor): Tensor[] {
+  const companions = [gradient, ...followers.map(strengthen)];
+  return companions
+    .filter((tensor) => tensor !== undefined)
+    .filter(({ isDisposed }) => !isDisposed);
+}
+
+/** What a model's tensors will hold after a dispatch that may also cast them or load new values. */
+export class Contents {
+  private readonly keepingDType: ReadonlySet<Tensor>;
+
+  constructor(
+    parts: readonly Part[],
+    private readonly dtype: DType | undefined,
+    private readonly sources: ReadonlyMap<Tensor, View> = new Map(),
+  ) {
+    this.keepingDType = tensorsKeepingDType(parts.flatMap(({ tensors }) => tensors));
+  }
+
+  /** Where the values come from. */
+  sourceOf(tensor: Tensor): View {
+    return this.sources.get(tensor) ?? tensor.view;
+  }
+
+  dtypeOf(tensor: Tensor): DType {
+    const isCastable = isFloat(tensor.dtype) && !this.keepingDType.has(tensor);
+    return isCastable && this.dtype ? this.dtype : tensor.dtype;
+  }
+
+  /** Whether the tensor can stay on a device with no copy. */
+  isAlreadyOn(tensor: Tensor, device: Device): boolean {
+    return this.sourceOf(tensor).backend.device === device && this.dtypeOf(tensor) === tensor.dtype;
+  }
+
+  /** The memory that the tensors' own values take on a device. */
+  streamedBytes(tensors: readonly Tensor[], device: Device): number {
+    const views = tensors.map((tensor) => this.sourceOf(tensor).readAs(this.dtypeOf(tensor)));
+    return footprintOf(views, device);
+  }
+
+  /** The same with their gradients and optimizer state. */
+  residentBytes(tensors: readonly Tensor[], device: Device): number {
+    const companions = tensors.flatMap((tensor) =>
+      companionsOf(tensor).map(({ view }) =>
+        view === tensor.gradient?.view ? view.readAs(this.dtypeOf(tensor)) : view,
+      ),
+    );
+    return this.streamedBytes(tensors, device) + footprintOf(companions, device);
+  }
+}
+
+/** The memory that streamed weights take while one module's `forward` runs. */
+export interface Demand {
+  readonly host: Part;
+  readonly bytes: number;
+}
+
+/** The largest first. Each includes what the modules above it have fetched and still hold. */
+export function demandsOf(
+  parts: readonly Part[],
+  hosted: ReadonlyMap<Part, readonly TreeTensor[]>,
+  streamedBytesOf: (tensors: Tensor[]) => number,
+): Demand[] {
+  const demands: Demand[] = [];
+  downwards<number>(parts, (host, above = 0) => {
+    const tensors = hosted.get(host)?.map(({ tensor }) => tensor);
+    const own = tensors ? streamedBytesOf(tensors) : 0;
+    if (own > 0) demands.push({ host, bytes: above + own });
+    return above + own;
+  });
+  return demands.sort((a, b) => b.bytes - a.bytes);
+}

@@ -1,0 +1,112 @@
+/** Points offloaded weights at their fetched copies for one call, and leaves no handle on those after. */
+import { hostBackend } from '../runtime/backend';
+import { copyPieces } from '../runtime/copy';
+import { denseCopy } from '../runtime/launch';
+import { withTemporaries } from '../runtime/scope';
+import type { Order, Shipment } from '../runtime/shipment';
+import type { Storage } from '../runtime/storage';
+import { View } from '../runtime/view';
+import { forEachLeaf, withReplacements } from '../tensor/containers';
+import type { Tensor } from '../tensor/tensor';
+import { transferView } from '../tensor/transfer';
+import type { ModuleState } from '../module/state';
+import { forEachLoose, modulesOf } from '../module/tree';
+
+interface Lent {
+  readonly weight: Tensor;
+  /** Where it goes back to. */
+  readonly resting: View;
+  readonly fetched: View;
+}
+
+/** The shipment holds the resting storages and the fetched ones for as long as the loan lasts. */
+export class Loan {
+  private readonly lent: readonly Lent[];
+  /** The handles, such as transposes, that the call has made on the fetched copies. */
+  private readonly views: Tensor[] = [];
+
+  constructor(
+    private readonly host: ModuleState,
+    private readonly orders: ReadonlyMap<Tensor, Order>,
+    shipment: Shipment,
+  ) {
+    this.lent = Array.from(orders, ([weight, order]) => ({
+      weight,
+      resting: order.view,
+      fetched: shipment.viewFor(order),
+    }));
+  }
+
+  /** Runs the host's `forward`, which was given `args`. */
+  during(args: readonly unknown[], action: () => unknown): unknown {
+    for (const { weight, fetched } of this.lent) {
+      weight.rebind(fetched);
+      fetched.storage.newHandles = this.views;
+    }
+
+    let result: unknown;
+    try {
+      result = this.withoutWeights(action());
+      return result;
+    } finally {
+      for (const { weight, resting, fetched } of this.lent) {
+        fetched.storage.newHandles = undefined;
+        if (!weight.isDisposed) weight.rebind(resting);
+      }
+      this.keepWrites();
+      this.settleViews([result, args]);
+    }
+  }
+
+  /** A weight that is itself returned is about to leave the device, so a view takes its place. */
+  private withoutWeights(result: unknown): unknown {
+    const views = new Map<object, Tensor>();
+    forEachLeaf(result, (leaf) => {
+      const weight = leaf as Tensor;
+      if (this.orders.has(weight) && !views.has(weight)) views.set(weight, weight.detach());
+    });
+    return views.size > 0 ? withReplacements(result, views) : result;
+  }
+
+  /** Only what the call wrote to, such as running statistics, is ever copied back. */
+  private keepWrites(): void {
+    for (const { weight, resting, fetched } of this.lent) {
+      if (fetched.storage.version === 0 || weight.isDisposed) continue;
+      if (resting.storage.file) {
+        // A file is never written to, so the tensor rests on the CPU from now on.
+        withTemporaries(() => weight.rebind(transferView(fetched, hostBackend)));
+        if (weight.offloadedFor === weight.device) weight.offloadedFor = undefined;
+      } else {
+        resting.storage.beginWrite();
+        copyPieces([{ from: fetched, to: resting, count: resting.span }]);
+      }
+    }
+  }
+
+  /**
+   * A view would keep the whole of its weight on the device until it was collected. One that is still
+   * wanted gets a copy of just its own elements, and the others follow the weight to where it rests.
+   */
+  private settleViews(passedOn: unknown): void {
+    const views = this.views.filter(({ isDisposed }) => !isDisposed);
+    if (views.length === 0) return;
+
+    const wanted = new Set<object>();
+    forEachLeaf(passedOn, (leaf) => wanted.add(leaf));
+    for (const { state } of modulesOf(this.host)) forEachLoose(state, (leaf) => wanted.add(leaf));
+    const lentBy = new Map<Storage, Lent>(this.lent.map((lent) => [lent.fetched.storage, lent]));
+
+    for (const view of views) {
+      const { storage, dtype, shape, strides, offset, nbytes } = view.lastView;
+      const lent = lentBy.get(storage);
+      if (!lent) continue;
+      if (wanted.has(view) || view.isSpared()) {
+        if (nbytes < storage.nbytes) withTemporaries(() => view.rebind(denseCopy(view.lastView)));
+        continue;
+      }
+      const restingOffset = offset + lent.resting.offset - lent.fetched.offset;
+      view.rebind(new View(lent.resting.storage, dtype, shape, strides, restingOffset));
+      view.offloadedFor = storage.backend.device;
+    }
+  }
+}

@@ -1,0 +1,69 @@
+/** The words of a device map and of a budget: a GPU, the CPU or the disk. */
+import { types } from 'node:util';
+import { isPlainObject, show } from '../core/checks';
+import { CPU, parseDevice, type Device, type DeviceLike } from '../core/device';
+import { parseSize, showBytes, type Size } from '../core/size';
+
+/** From the path of a module or tensor, where `''` is the root, to `'cuda:N'`, `'cpu'` or `'disk'`. */
+export type DeviceMap = Readonly<Record<string, DeviceLike>>;
+
+/** How much of `'cuda:N'`, `'cpu'` and `'disk'` the weights may take. A GPU left out is not used. */
+export type MaxMemory = Readonly<Record<string, Size>>;
+
+export const DISK = 'disk';
+
+/** Where a weight rests. */
+export type Place = Device | typeof DISK;
+
+/** A parsed `MaxMemory`, in bytes. */
+export type Budgets = ReadonlyMap<Place, number>;
+
+export function isGpu(place: Place | undefined): place is Device {
+  return place !== DISK && place?.type === 'cuda';
+}
+
+/** With the exact count too, since two amounts that differ a little would otherwise read the same. */
+export function showExactly(bytes: number): string {
+  return bytes < 1024 ? showBytes(bytes) : `${showBytes(bytes)} (${bytes} bytes)`;
+}
+
+function parsePlace(caller: string, subject: string, spec: unknown): Place {
+  if (typeof spec === 'string' && spec.trim().toLowerCase() === DISK) return DISK;
+  const device = parseDevice(spec);
+  if (device === CPU || isGpu(device)) return device as Device;
+  throw new TypeError(
+    `${caller}: ${subject} ${show(spec)}, which is no device for weights. ` +
+      `Use 'cuda:N', 'cpu' or 'disk'.`,
+  );
+}
+
+function entriesOf(caller: string, name: string, value: unknown, example: string) {
+  if (isPlainObject(value)) return Object.entries(value);
+  const remedy = types.isMap(value) ? 'Convert it with Object.fromEntries().' : `Write ${example}.`;
+  throw new TypeError(`${caller}: ${name} must be a plain object, not ${show(value)}. ${remedy}`);
+}
+
+export function parseDeviceMap(caller: string, deviceMap: unknown): Map<string, Place> {
+  const example = `one such as { encoder: 'cuda:0', head: 'cpu' }, or get one from inferDeviceMap()`;
+  return new Map(
+    entriesOf(caller, 'the device map', deviceMap, example).map(([path, spec]) => [
+      path,
+      parsePlace(caller, `the device map sends '${path}' to`, spec),
+    ]),
+  );
+}
+
+export function parseMaxMemory(caller: string, maxMemory: unknown): Budgets | undefined {
+  if (maxMemory === undefined) return undefined;
+  const example = `one such as { 'cuda:0': '8GiB', cpu: '32GiB' }`;
+  const budgets = new Map<Place, number>();
+  for (const [key, size] of entriesOf(caller, 'maxMemory', maxMemory, example)) {
+    // An object's keys are strings, also in { 0: '8GiB' }.
+    const place = parsePlace(caller, 'maxMemory names', /^\d+$/.test(key) ? Number(key) : key);
+    if (budgets.has(place)) {
+      throw new TypeError(`${caller}: maxMemory names ${place} twice. Keep one of the two.`);
+    }
+    budgets.set(place, parseSize(`${caller}: maxMemory['${key}']`, size));
+  }
+  return budgets;
+}

@@ -1,0 +1,210 @@
+/** Fetches offloaded weights for each `forward`, and the next module's while that one computes. */
+import type { Device } from '../core/device';
+import { OutOfMemoryError } from '../core/errors';
+import { native } from '../native/addon';
+import type { Backend } from '../runtime/backend';
+import { availableBytes, backendFor } from '../runtime/devices';
+import { Shipment, type Order } from '../runtime/shipment';
+import type { Tensor } from '../tensor/tensor';
+import { publishTransfer } from '../tensor/transfer';
+import { whileBusy } from '../module/claims';
+import type { ModuleState } from '../module/state';
+import { memoryOf } from './capacity';
+import { footprintOf } from './footprint';
+import { Loan } from './loan';
+import { isGpu } from './places';
+
+/** A module, and the offloaded weights that its `forward` uses. */
+export interface Cargo {
+  readonly state: ModuleState;
+  readonly offloaded: ReadonlySet<Tensor>;
+}
+
+export interface StreamingLimits {
+  /** Where the weights are streamed to. */
+  readonly device: Device;
+  /** The bytes that the budget leaves for streamed weights. */
+  readonly allowance: number;
+  readonly largestFetch: number;
+}
+
+/** A fetch that has begun ahead of its `forward`. */
+interface Prefetch {
+  readonly cargo: Cargo;
+  readonly backend: Backend;
+  readonly shipment: Shipment;
+  readonly wait: () => void;
+}
+
+/** Leaves out a weight that has been gathered, replaced, or fetched already by a call in progress. */
+function ordersFor({ offloaded }: Cargo): Map<Tensor, Order> {
+  const orders = new Map<Tensor, Order>();
+  for (const tensor of offloaded) {
+    const { offloadedFor, lastView: view } = tensor;
+    if (!offloadedFor || offloadedFor === view.backend.device) continue;
+    if (tensor.isDisposed || !tensor.holders?.length) continue;
+    orders.set(tensor, { view, backend: backendFor(offloadedFor), dtype: view.dtype });
+  }
+  return orders;
+}
+
+export class Streamer {
+  /** What the calls in progress have fetched. */
+  private heldBytes = 0;
+  private prefetch: Prefetch | undefined;
+  /** The fetches of the root's call in progress, if there is one. */
+  private pass: Cargo[] | undefined;
+  /** How far along the route that call has come. */
+  private position = 0;
+
+  constructor(
+    private readonly limits: StreamingLimits,
+    /** The order in which fetches are expected: the tree's at first, and then the last pass's. */
+    private route: readonly Cargo[],
+  ) {}
+
+  /** Runs the root's `forward`. Only within it is a next module sure to come, and so fetched ahead. */
+  runPass<T>(action: () => T): T {
+    if (this.pass) return action();
+    const pass: Cargo[] = (this.pass = []);
+    this.position = 0;
+    try {
+      const result = action();
+      this.route = pass;
+      return result;
+    } finally {
+      this.pass = undefined;
+      this.dropPrefetch();
+    }
+  }
+
+  /** Runs a module's `forward`, which was given `args`, with its weights on their device. */
+  run(cargo: Cargo, args: readonly unknown[], action: () => unknown): unknown {
+    const orders = ordersFor(cargo);
+    if (orders.size === 0) {
+      this.fetchAhead();
+      return action();
+    }
+
+    const shipment = this.fetch(cargo, [...orders.values()]);
+    const bytes = this.bytesFor(orders);
+    this.heldBytes += bytes;
+    try {
+      this.advanceTo(cargo);
+      // A move would take the fetched copies for the weights themselves.
+      return whileBusy(cargo.state, () =>
+        new Loan(cargo.state, orders, shipment).during(args, () => {
+          this.fetchAhead();
+          return action();
+        }),
+      );
+    } finally {
+      this.heldBytes -= bytes;
+      this.giveBack(shipment);
+    }
+  }
+
+  private fetch(cargo: Cargo, orders: readonly Order[]): Shipment {
+    const startedAt = performance.now();
+    if (this.prefetch?.cargo !== cargo) this.dropPrefetch();
+    const shipment = this.finishPrefetch() ?? this.newShipment();
+    try {
+      // This copies only what the prefetch did not bring, or what has been written to since.
+      shipment.replaceOrders(orders);
+      shipment.deliver();
+    } catch (error) {
+      this.giveBack(shipment);
+      if (!(error instanceof OutOfMemoryError)) throw error;
+      throw new OutOfMemoryError(
+        error,
+        `This was to fetch the offloaded weights of a ${cargo.state.className}. Plan with a ` +
+          'smaller maxMemory, which leaves more for activations, or lower the batch size.',
+      );
+    }
+    publishTransfer(orders, startedAt);
+    return shipment;
+  }
+
+  private advanceTo(cargo: Cargo): void {
+    this.pass?.push(cargo);
+    const found = this.route.indexOf(cargo, this.position);
+    if (found >= 0) this.position = found + 1;
+  }
+
+  private fetchAhead(): void {
+    const cargo = this.pass && !this.prefetch ? this.route.at(this.position) : undefined;
+    if (!cargo) return;
+    const orders = ordersFor(cargo);
+    const bytes = this.bytesFor(orders);
+    if (bytes === 0 || this.heldBytes + bytes > this.limits.allowance) return;
+    const backend = backendFor(this.limits.device);
+    if (isGpu(backend.device) && bytes > availableBytes(backend)) return;
+
+    const shipment = this.newShipment();
+    try {
+      shipment.replaceOrders([...orders.values()]);
+      this.prefetch = { cargo, backend, shipment, wait: shipment.startDelivery() };
+      backend.spares.add(this.dropPrefetch);
+    } catch {
+      // A fault that lasts is reported by the fetch itself, if the weights turn out to be needed.
+      this.giveBack(shipment);
+    }
+  }
+
+  /** Waits for the prefetch, and returns its shipment if it arrived. */
+  private finishPrefetch(): Shipment | undefined {
+    const { prefetch } = this;
+    if (!prefetch) return undefined;
+    this.prefetch = undefined;
+    prefetch.backend.spares.delete(this.dropPrefetch);
+    try {
+      prefetch.wait();
+      return prefetch.shipment;
+    } catch {
+      // As above.
+      this.giveBack(prefetch.shipment);
+      return undefined;
+    }
+  }
+
+  private readonly dropPrefetch = (): void => {
+    const shipment = this.finishPrefetch();
+    if (shipment) this.giveBack(shipment);
+  };
+
+  private bytesFor(orders: ReadonlyMap<Tensor, Order>): number {
+    return footprintOf(
+      Array.from(orders.values(), ({ view }) => view),
+      this.limits.device,
+    );
+  }
+
+  /**
+   * The GPU, if it is so full that the next fetch may need the very memory that this one has. A small
+   * activation in a segment of that memory would pin it, so there streamed weights share no segment
+   * and leave none in the cache. That is slower, since the driver then allocates for every fetch.
+   */
+  private crowdedGpu(): Backend | undefined {
+    const { device, largestFetch } = this.limits;
+    if (!isGpu(device)) return undefined;
+    try {
+      const backend = backendFor(device);
+      return memoryOf(backend).free < 2 * largestFetch ? backend : undefined;
+    } catch {
+      // A GPU that is lost or gone fails the next copy, and must not hide an earlier error here.
+      return undefined;
+    }
+  }
+
+  private newShipment(): Shipment {
+    const shipment = new Shipment([]);
+    shipment.isTight = this.crowdedGpu() !== undefined;
+    return shipment;
+  }
+
+  private giveBack(shipment: Shipment): void {
+    shipment.release();
+    const backend = this.crowdedGpu();
+    if (backend) backend.call(() => native().emptyCache(backend.id));
+  }
+}
