@@ -55,6 +55,8 @@ const PRODUCTS = [
   [5, 2051, 19],
   [17, 33, 1001],
   [63, 19, 75],
+  [23, 70, 133],
+  [7, 95, 200],
   [67, 517, 35],
   [487, 21, 49],
   [70, 131, 1043],
@@ -105,7 +107,7 @@ function largeResults(): Buffer[] {
     where(x.gt(0), x, 1),
     new LayerNorm(530).forward(x),
     x.indexSelect(0, rand([200]).mul(300).to('int32')),
-    ...[1, 3, 16, 301].flatMap((rows) => [
+    ...[1, 3, 16, 40, 301].flatMap((rows) => [
       x.slice(0, 0, rows).matmul(randn([530, 270])),
       new Linear(530, 270).forward(x.slice(0, 0, rows)),
     ]),

@@ -40,7 +40,7 @@ void sumPacked(const Loops& loops, const Product& product, const float* bias, fl
         a = {staged, DType::kFloat32, depth, 1};
       }
       float* out = sums + row * sumsStride;
-      loops.multiply({out, sumsStride, static_cast<const float*>(a.data), a.rowStride, packed,
+      loops.multiply({out, sumsStride, static_cast<const float*>(a.data), a.rowStride, packed, 0,
                       k == 0 ? bias : out, k == 0 ? 0 : sumsStride, rows, product.columns, depth});
     }
   }
@@ -118,6 +118,23 @@ void multiplyShort(const Loops& loops, const Product& product) {
     for (int64_t row = 0; block.bias != nullptr && row < block.rows; ++row) {
       loops.map[kFunctionAdd](block.outAt(row, 0), block.outAt(row, 0), block.bias, block.columns);
     }
+  }
+}
+
+void multiplyUnpacked(const Loops& loops, const Product& product) {
+  // Each row of `b` in a step is a stream from memory, and a processor follows only so many.
+  constexpr int64_t kDepth = 32;
+  const int64_t whole = product.columns - product.columns % loops.panelWidth;
+  auto* out = static_cast<float*>(product.out);
+  for (int64_t k = 0; whole > 0 && k < product.depth; k += kDepth) {
+    loops.multiply({out, product.outStride, static_cast<const float*>(product.a.from(0, k).data),
+                    product.a.rowStride, static_cast<const float*>(product.b.from(k, 0).data),
+                    product.b.rowStride, k == 0 ? static_cast<const float*>(product.bias) : out,
+                    k == 0 ? 0 : product.outStride, product.rows, whole,
+                    std::min(kDepth, product.depth - k)});
+  }
+  if (whole < product.columns) {
+    multiplyPacked(loops, product.block(0, whole, product.rows, product.columns));
   }
 }
 

@@ -38,6 +38,11 @@ void multiplyPacked(const Loops& loops, const Product& product);
 constexpr int64_t kShortRows = 64;
 void multiplyShort(const Loops& loops, const Product& product);
 
+// The same saving for a `b` with contiguous rows, which tiles read where they lie. Needs float32,
+// contiguous rows in `a` too, and no repeated rows in `b`.
+constexpr int64_t kUnpackedRows = 24;
+void multiplyUnpacked(const Loops& loops, const Product& product);
+
 // Packs nothing. Needs contiguous rows or columns in `b`.
 constexpr int64_t kFewRows = 4;
 void multiplyFewRows(const Loops& loops, const Product& product);

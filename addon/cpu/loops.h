@@ -33,13 +33,14 @@ struct Matrix {
   Matrix transposed() const { return {data, dtype, columnStride, rowStride}; }
 };
 
-// out[rows, columns] = a[rows, depth] b[depth, columns] + addend, with `b` as Loops::pack left it.
+// out[rows, columns] = a[rows, depth] b[depth, columns] + addend.
 struct BlockProduct {
   float* out;
   int64_t outStride;
   const float* a;
   int64_t aStride;
-  const float* packed;
+  const float* b;
+  int64_t bStride;  // 0 if Loops::pack laid it out. Otherwise its columns must fill whole panels.
   const float* addend;  // May be null, or `out`.
   int64_t addendStride;
   int64_t rows;

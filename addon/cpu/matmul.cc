@@ -53,11 +53,14 @@ Method chooseMethod(const Loops& loops, const Product& product) {
   if (product.dtype() == DType::kInt32) return {multiplyIntegers<int32_t>, 64, 4};
   if (product.dtype() == DType::kInt64) return {multiplyIntegers<int64_t>, 64, 4};
   const bool denseColumns = product.b.rowStride == 1;
+  const bool denseRows = product.b.columnStride == 1 && product.b.rowStride > 0;
   if (product.rows <= kFewRows && denseColumns) return {multiplyFewRows, kMaxLanes, 4};
-  if (product.rows <= kFewRows && product.b.columnStride == 1) return {multiplyFewRows, 64, 1};
-  if (product.rows <= kShortRows && product.columns > product.rows && denseColumns &&
-      product.dtype() == DType::kFloat32) {
-    return {multiplyShort, 48, 2};
+  if (product.rows <= kFewRows && denseRows) return {multiplyFewRows, 64, 1};
+
+  const bool wide = product.columns > product.rows && product.dtype() == DType::kFloat32;
+  if (wide && product.rows <= kShortRows && denseColumns) return {multiplyShort, 48, 2};
+  if (wide && product.rows <= kUnpackedRows && denseRows && product.a.columnStride == 1) {
+    return {multiplyUnpacked, loops.panelWidth, 1};
   }
   return {multiplyPacked, loops.panelWidth, 4};
 }

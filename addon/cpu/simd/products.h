@@ -14,8 +14,11 @@ constexpr int kTileRows = kVectors == kPanelVectors ? 6 : 8;
 // A multiple of both heights.
 constexpr int64_t kStripRows = 24;
 
+// How far along its rows an unpacked `b` is fetched ahead.
+constexpr int64_t kUnpackedLead = 128;
+
 // Computes the tile at (row, column). One that overhangs the last row repeats it, and stores less.
-template <int kVectors>
+template <int kVectors, bool kPacked>
 MD_INLINE void multiplyTile(const BlockProduct& product, int64_t row, int64_t column) {
   constexpr int kRows = kTileRows<kVectors>;
   const int64_t height = std::min<int64_t>(kRows, product.rows - row);
@@ -36,18 +39,22 @@ MD_INLINE void multiplyTile(const BlockProduct& product, int64_t row, int64_t co
     }
   }
 
-  const float* panel = product.packed + column * depth;
+  const float* panel = product.b + (kPacked ? column * depth : column);
+  const int64_t panelStride = kPacked ? kVectors * kLanes : product.bStride;
   const int64_t nextTile = kRows * product.aStride;
   for (int64_t line = 0; line < depth; line += kLineFloats) {
     MD_UNROLL
     for (int r = 0; r < kRows; ++r)
       prefetch(a[r], nextTile + line);
     const int64_t end = std::min(line + kLineFloats, depth);
-    for (int64_t k = line; k < end; ++k, panel += kVectors * kLanes) {
+    for (int64_t k = line; k < end; ++k) {
       Vector b[kVectors];
       MD_UNROLL
-      for (int v = 0; v < kVectors; ++v)
-        b[v] = load(panel + v * kLanes);
+      for (int v = 0; v < kVectors; ++v) {
+        b[v] = load(panel + k * panelStride + v * kLanes);
+        if (!kPacked && v * kLanes % kLineFloats == 0)
+          prefetch(panel, k * panelStride + v * kLanes + kUnpackedLead);
+      }
       MD_UNROLL
       for (int r = 0; r < kRows; ++r) {
         MD_UNROLL
@@ -74,25 +81,29 @@ MD_INLINE void multiplyTile(const BlockProduct& product, int64_t row, int64_t co
 }
 
 // Multiplies a strip of rows by the panel at `column`, with the narrowest tiles that cover it.
-template <int kVectors>
+template <int kVectors, bool kPacked>
 __attribute__((noinline)) void multiplyStrip(const BlockProduct& product, int64_t strip,
                                              int64_t column) {
-  if constexpr (kVectors > 1) {
+  if constexpr (kPacked && kVectors > 1) {
     if (product.columns - column <= (kVectors - 1) * kLanes) {
-      multiplyStrip<kVectors - 1>(product, strip, column);
+      multiplyStrip<kVectors - 1, true>(product, strip, column);
       return;
     }
   }
   const int64_t end = std::min(strip + kStripRows, product.rows);
   for (int64_t row = strip; row < end; row += kTileRows<kVectors>) {
-    multiplyTile<kVectors>(product, row, column);
+    multiplyTile<kVectors, kPacked>(product, row, column);
   }
 }
 
 inline void multiply(const BlockProduct& product) {
   for (int64_t strip = 0; strip < product.rows; strip += kStripRows) {
     for (int64_t column = 0; column < product.columns; column += kPanelWidth) {
-      multiplyStrip<kPanelVectors>(product, strip, column);
+      if (product.bStride == 0) {
+        multiplyStrip<kPanelVectors, true>(product, strip, column);
+      } else {
+        multiplyStrip<kPanelVectors, false>(product, strip, column);
+      }
     }
   }
 }
