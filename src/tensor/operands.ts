@@ -68,7 +68,9 @@ function pathOf(tensor: TensorHandle): string | undefined {
 function sideOf(tensor: TensorHandle): Side {
   const { device } = tensor;
   const path = pathOf(tensor);
-  const computesOn = tensor.offloadedFor ?? (path ? tensor.origin?.offloadedFor : undefined);
+  const computesOn =
+    tensor.offloadedFor ??
+    (path && tensor.origin ? strengthen(tensor.origin)?.offloadedFor : undefined);
   return { device, path, isOffloaded: computesOn !== undefined && computesOn !== device };
 }
 
