@@ -1,0 +1,252 @@
+// Drives the runtime from several threads at once, without Node, for the sanitizers to watch. Its
+// argument is the path of the simulated driver, to which it is also linked.
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <random>
+#include <thread>
+#include <vector>
+
+#include "cpu/cpu.h"
+#include "cuda/gpu.h"
+#include "kernels/catalog.h"
+#include "runtime/runtime.h"
+#include "simulator/control.h"
+
+namespace {
+
+using namespace md;
+using Bytes = std::vector<uint8_t>;
+
+constexpr DeviceId kGpu = 1;
+constexpr DeviceId kOtherGpu = 2;
+constexpr size_t kLarge = 12 * kMiB + 4;  // Enough for three threads.
+constexpr auto kByte = static_cast<double>(DType::kUInt8);
+
+void check(bool condition, const char* expectation) {
+  if (condition) return;
+  std::fprintf(stderr, "Expected that %s.\n", expectation);
+  std::abort();
+}
+
+template <typename Error, typename Action>
+bool throws(Action action) {
+  try {
+    action();
+    return false;
+  } catch (const Error&) {
+    return true;
+  }
+}
+
+// Bytes whose period is prime, so that a chunk in the wrong place shows.
+Bytes pattern(size_t size, size_t seed) {
+  Bytes bytes(size);
+  size_t filled = std::min<size_t>(size, 251);
+  for (size_t index = 0; index < filled; index++) {
+    bytes[index] = static_cast<uint8_t>(index * 7 + seed);
+  }
+  for (; filled < size; filled *= 2) {
+    std::memcpy(&bytes[filled], bytes.data(), std::min(filled, size - filled));
+  }
+  return bytes;
+}
+
+// A machine of two GPUs, which must have been given everything back by its end.
+class Machine {
+ public:
+  explicit Machine(bool peerAccess) {
+    const uint64_t memory[] = {256 * kMiB, 256 * kMiB};
+    id = simCreateMachine(memory, 2, peerAccess);
+  }
+
+  ~Machine() {
+    SimResources held{};
+    const SimResources nothing{};
+    simReadResources(id, &held);
+    check(std::memcmp(&held, &nothing, sizeof(held)) == 0, "the driver got everything back");
+    simDestroyMachine(id);
+  }
+
+  int id;
+};
+
+struct Rig {
+  Rig(const char* driver, bool isFullyFeatured) : machine(isFullyFeatured) {
+    const cuda::GpuOptions options{isFullyFeatured, {}, [](const std::string&) {}};
+    for (const auto& gpu : cuda::Gpu::openAll(driver, options, kGpu)) {
+      runtime.addDevice(gpu);
+    }
+  }
+
+  BufferId allocate(DeviceId device, size_t size) {
+    const BufferId buffer = runtime.allocate(device, size);
+    check(buffer != 0, "there is room");
+    return buffer;
+  }
+
+  BufferId store(DeviceId device, const Bytes& bytes) {
+    const BufferId buffer = allocate(device, bytes.size());
+    runtime.write(buffer, 0, bytes.data(), bytes.size());
+    return buffer;
+  }
+
+  void expectBytes(BufferId buffer, const Bytes& expected) {
+    Bytes actual(expected.size());
+    runtime.read(buffer, 0, actual.data(), actual.size());
+    check(actual == expected, "a buffer holds what was copied to it");
+  }
+
+  std::shared_ptr<CopyJob> start(BufferId source, BufferId target, size_t size, int times = 1) {
+    std::vector<double> pieces;
+    for (int time = 0; time < times; time++) {
+      pieces.insert(pieces.end(), {static_cast<double>(size), 0, static_cast<double>(source), 0,
+                                   kByte, 0, static_cast<double>(target), 0, kByte});
+    }
+    return runtime.startCopy({pieces.data(), pieces.size()}, [] {});
+  }
+
+  // Doubles four floats in place.
+  void launchKernel(DeviceId device, BufferId buffer) {
+    const auto isAdd = [](const CatalogEntry& entry) { return !std::strcmp(entry.name, "add"); };
+    const auto add = std::find_if(catalog().begin(), catalog().end(), isAdd) - catalog().begin();
+    const auto id = static_cast<double>(buffer);
+    const double command[] = {3, 0, id, 0, 0, 1, 4, 1, id, 0, 0, 1, 4, 1, id, 0, 0, 1, 4, 1};
+    runtime.launch(device, add, {command, std::size(command)});
+  }
+
+  Machine machine;
+  Runtime runtime;
+};
+
+void copyOnEveryRouteAtOnce(Rig& rig) {
+  struct Transfer {
+    std::shared_ptr<CopyJob> job;
+    BufferId target;
+    size_t seed;
+  };
+  const float one[] = {1, 1, 1, 1};
+  const BufferId counter = rig.allocate(kGpu, sizeof(one));
+  rig.runtime.write(counter, 0, one, sizeof(one));
+
+  std::vector<Transfer> transfers;
+  for (const DeviceId from : {kHostId, kGpu, kOtherGpu}) {
+    for (const DeviceId to : {kHostId, kGpu, kOtherGpu}) {
+      const size_t seed = transfers.size();
+      const BufferId source = rig.store(from, pattern(kLarge, seed));
+      const BufferId target = rig.allocate(to, kLarge);
+      transfers.push_back({rig.start(source, target, kLarge), target, seed});
+      rig.runtime.free(source);
+      rig.launchKernel(kGpu, counter);
+    }
+  }
+  for (const Transfer& transfer : transfers) {
+    rig.runtime.wait(*transfer.job);
+    check(transfer.job->bytesDone() == kLarge, "every byte is counted once");
+    rig.expectBytes(transfer.target, pattern(kLarge, transfer.seed));
+    rig.runtime.freeInBackground({transfer.target}, [] {});
+  }
+
+  float result = 0;
+  rig.runtime.read(counter, 0, &result, sizeof(result));
+  check(result == 512, "the nine kernels ran");
+}
+
+void castFromAFile(Rig& rig) {
+  const Bytes bytes = pattern(kLarge / 2, 1);
+  std::FILE* file = std::tmpfile();
+  check(file != nullptr && pwrite(fileno(file), bytes.data(), bytes.size(), 1) > 0, "a file opens");
+  const BufferId target = rig.allocate(kGpu, kLarge);
+  const double piece[] = {
+      static_cast<double>(bytes.size()), 1, static_cast<double>(fileno(file)), 1, kByte, 0,
+      static_cast<double>(target),       0, static_cast<double>(DType::kInt16)};
+  const auto job = rig.runtime.startCopy({piece, std::size(piece)}, nullptr);
+  std::fclose(file);
+  rig.runtime.wait(*job);
+
+  std::vector<int16_t> actual(bytes.size());
+  rig.runtime.read(target, 0, actual.data(), kLarge);
+  check(std::equal(bytes.begin(), bytes.end(), actual.begin()), "the values are the file's");
+}
+
+void failInMidCopy(Rig& rig) {
+  const Bytes bytes = pattern(kLarge, 2);
+  const BufferId source = rig.store(kHostId, bytes);
+  const BufferId target = rig.allocate(kGpu, kLarge);
+  for (const int after : {0, 2, 5}) {
+    const int failure = simStartFailing(rig.machine.id, kSimCopy, after);
+    const auto job = rig.start(source, target, kLarge);
+    check(throws<cuda::DriverError>([&] { rig.runtime.wait(*job); }), "the failure is reported");
+    simStopFailing(rig.machine.id, failure);
+  }
+  rig.runtime.wait(*rig.start(source, target, kLarge));
+  rig.expectBytes(target, bytes);
+}
+
+// Ends with a job still running, for the runtime's destructor to stop.
+void stopInMidCopy(Rig& rig) {
+  const auto startLongCopy = [&](DeviceId device) {
+    // Repeating a piece on the host would be a race of this test's own making.
+    auto job = rig.start(rig.allocate(device, kMiB), rig.allocate(device, kMiB), kMiB, 100000);
+    while (job->bytesDone() == 0) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    return job;
+  };
+  const auto cancelled = startLongCopy(kGpu);
+  cancelled->cancel();
+  check(throws<Cancelled>([&] { rig.runtime.wait(*cancelled); }), "cancelling stops a job");
+
+  const auto closed = startLongCopy(kGpu);
+  rig.runtime.warmUp(kOtherGpu, [] {});
+  rig.runtime.closeDevice(kGpu);
+  check(throws<Cancelled>([&] { rig.runtime.wait(*closed); }), "closing stops a job");
+  startLongCopy(kOtherGpu);
+}
+
+void allocateAndFreeAtRandom(Rig& rig) {
+  std::mt19937 random(1);
+  for (const DeviceId device : {kHostId, kGpu}) {
+    std::vector<BufferId> live;
+    for (int step = 0; step < 300; step++) {
+      live.push_back(rig.allocate(device, 1 + random() % (size_t{2} << random() % 21)));
+      const Buffer& added = rig.runtime.buffers().usable(live.back());
+      check(added.allocation.address % 64 == 0, "a buffer is aligned");
+      for (size_t index = 0; index + 1 < live.size(); index++) {
+        const Buffer& other = rig.runtime.buffers().usable(live[index]);
+        check(added.allocation.address >= other.allocation.address + other.bytes ||
+                  other.allocation.address >= added.allocation.address + added.bytes,
+              "live buffers do not overlap");
+      }
+      while (!live.empty() && random() % 5 < 2) {
+        std::swap(live[random() % live.size()], live.back());
+        rig.runtime.free(live.back());
+        live.pop_back();
+      }
+    }
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  check(argc == 2, "the driver's path is given");
+  cpu::setThreadCount(4);
+
+  // Two runtimes side by side, as in two worker threads. One has a cache and peer access.
+  const auto runAll = [driver = argv[1]](bool isFullyFeatured) {
+    for (const auto scenario : {copyOnEveryRouteAtOnce, castFromAFile, failInMidCopy, stopInMidCopy,
+                                allocateAndFreeAtRandom}) {
+      Rig rig(driver, isFullyFeatured);
+      scenario(rig);
+    }
+  };
+  std::thread other(runAll, false);
+  runAll(true);
+  other.join();
+  std::puts("The stress test passed.");
+}
