@@ -55,8 +55,9 @@ function build(recipe: Recipe, seed: number, target: Device): Tensor {
   const dense = (shape: number[]) => {
     const length = shape.reduce((count, size) => count * size, 1);
     const values =
-      recipe.values?.map(Number) ?? Array.from({ length }, (_, at) => element(recipe, at, seed));
-    return tensor(values, { shape, dtype: recipe.dtype, device: target });
+      recipe.values?.map(Number) ??
+      new Float64Array(length).map((_, at) => element(recipe, at, seed));
+    return tensor(values, { shape, dtype: recipe.dtype ?? 'float32', device: target });
   };
   const { shape } = recipe;
   const last = shape.length - 1;
