@@ -74,3 +74,6 @@ export { DataLoader, type DataBatch, type DataLoaderOptions } from './training/d
 export type { Optimizer } from './training/optimizer';
 export { retryWithSmallerBatch } from './training/retry';
 export { SGD, type SGDOptions } from './training/sgd';
+
+export { loadModel, type LoadModelOptions } from './checkpoint/load';
+export { saveModel, type SaveModelOptions } from './checkpoint/save';

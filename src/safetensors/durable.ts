@@ -39,7 +39,7 @@ export async function syncFolder(folder: string): Promise<void> {
   const handle = await ifPossible(open(folder, 'r'));
   if (!handle) return;
   await ifPossible(handle.sync());
-  await handle.close();
+  await ifPossible(handle.close());
 }
 
 /** Writes a new file through to the disk. It takes the permissions of `successorOf`, if that exists. */

@@ -132,14 +132,21 @@ export async function withSnapshot(
   }
 }
 
+export async function replaceWithViews(
+  path: string,
+  views: ReadonlyMap<string, View>,
+  metadata: Metadata,
+  snapshot: Snapshot,
+): Promise<void> {
+  await checkNotStreamedFrom([path], views);
+  await replaceFile(path, contentsOf(path, views, metadata, snapshot));
+}
+
 /** Replaces `path`, whole or not at all, with the values that the views have at the call. */
 export function writeSafetensors(
   path: string,
   views: ReadonlyMap<string, View>,
   metadata: Metadata = {},
 ): Promise<void> {
-  return withSnapshot(path, views, async (snapshot) => {
-    await checkNotStreamedFrom([path], views);
-    await replaceFile(path, contentsOf(path, views, metadata, snapshot));
-  });
+  return withSnapshot(path, views, (snapshot) => replaceWithViews(path, views, metadata, snapshot));
 }

@@ -1,0 +1,78 @@
+/** `loadModel`: its options, and the order of its steps. */
+import { checkBoolean, checkFunction } from '../core/checks';
+import { META } from '../core/device';
+import { parseTensorOptions, type Target, type TensorOptions } from '../core/target';
+import { checkIdle, enqueue } from '../module/claims';
+import type { Module } from '../module/module';
+import { checkCastTarget } from '../module/move';
+import { stateOf } from '../module/state';
+import type { LoadResult } from '../module/state-keys';
+import { checkTransferOptions, TRANSFER_OPTIONS, type TransferOptions } from '../runtime/copy';
+import { freeingInBackground } from '../runtime/storage';
+import { checkPath } from '../safetensors/file-errors';
+import { readCheckpoint } from '../safetensors/shards';
+import { loadOntoTarget } from './load-transaction';
+import { pairTensors } from './match';
+import { Sources } from './sources';
+
+/** The options of `loadModel`. Without `device` or `dtype`, each tensor keeps the model's. */
+export interface LoadModelOptions extends TensorOptions, TransferOptions {
+  /** Whether a missing or an unexpected key is an error. It is unless told. */
+  strict?: boolean;
+  /** Gives the model's key for one of the file's, or `undefined` to skip it. */
+  mapKey?: (fileKey: string) => string | undefined;
+  /**
+   * Overwrites the weights where they are, which needs no room for a second set. A failure can then
+   * leave some overwritten, and its error says which.
+   */
+  inPlace?: boolean;
+}
+
+const OTHER_OPTIONS = ['strict', 'mapKey', 'inPlace', ...TRANSFER_OPTIONS];
+
+function checkLoadOptions(options: LoadModelOptions): Target {
+  const target = parseTensorOptions('loadModel', options, OTHER_OPTIONS);
+  checkCastTarget('loadModel', target);
+  checkTransferOptions('loadModel', options);
+  const { strict = true, inPlace = false, mapKey } = options;
+  checkBoolean('loadModel', 'strict', strict);
+  checkBoolean('loadModel', 'inPlace', inPlace);
+  if (mapKey !== undefined) checkFunction('loadModel', 'mapKey', mapKey);
+  if (target.device === META) {
+    throw new TypeError("loadModel: meta holds no data. Load to 'cpu' or to a GPU.");
+  }
+  return target;
+}
+
+/**
+ * Loads a safetensors file, a shard index or a folder with either into a model, straight to its
+ * devices. An empty model goes to the CPU unless told. Headers, keys, shapes and capacity are
+ * checked before any change, and like a move it is all or nothing and runs the hooks.
+ */
+export async function loadModel(
+  model: Module,
+  path: string | URL,
+  options: LoadModelOptions = {},
+): Promise<LoadResult> {
+  const root = stateOf(model);
+  const given = checkPath('loadModel', path);
+  const target = checkLoadOptions(options);
+  const { strict = true, inPlace = false, mapKey, onProgress } = options;
+  checkIdle(root, 'loadModel');
+
+  return enqueue(root, options.signal, async (signal) => {
+    const checkpoint = await readCheckpoint(given);
+    signal.throwIfAborted();
+    const { pairings, result } = pairTensors(root, checkpoint, { strict, mapKey });
+
+    const request = { root, file: checkpoint.path, pairings, target, inPlace, keepsViews: true };
+    const sources = new Sources(request);
+    try {
+      await sources.assemble(signal);
+      await loadOntoTarget(request, sources, signal, onProgress);
+    } finally {
+      await freeingInBackground(() => sources.release());
+    }
+    return result;
+  });
+}

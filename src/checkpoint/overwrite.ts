@@ -1,0 +1,83 @@
+/** The part of a load with `inPlace` that cannot be rolled back, and the record of how far it came. */
+import { showList } from '../core/checks';
+import { CheckpointError } from '../core/errors';
+import { MIB } from '../core/size';
+import type { Storage } from '../runtime/storage';
+import type { Tensor } from '../tensor/tensor';
+import type { Pairing, Pairings } from './match';
+import { readInto } from './read-into';
+
+/** Large enough to keep the transfer engine busy, and small enough to place a failure closely. */
+const RUN_BYTES = 64 * MIB;
+
+const MOST_NAMES_SHOWN = 32;
+
+type Run = [Tensor, Pairing][];
+
+/** Cuts the tensors into runs that each come from one file and write to no storage twice. */
+function runsOf(pairings: Pairings): Run[] {
+  const runs: Run[] = [];
+  const storages = new Set<Storage>();
+  let bytes = Infinity;
+  for (const [tensor, pairing] of pairings) {
+    const { storage, nbytes } = tensor.view;
+    const file = runs.at(-1)?.[0][1].stored.file;
+    if (bytes + nbytes > RUN_BYTES || pairing.stored.file !== file || storages.has(storage)) {
+      runs.push([]);
+      storages.clear();
+      bytes = 0;
+    }
+    runs[runs.length - 1].push([tensor, pairing]);
+    storages.add(storage);
+    bytes += nbytes;
+  }
+  return runs;
+}
+
+export class Overwrite {
+  readonly totalBytes: number;
+  private readonly done: string[] = [];
+  private underWay: string[] = [];
+
+  constructor(private readonly pairings: Pairings) {
+    this.totalBytes = [...pairings.keys()].reduce((sum, tensor) => sum + tensor.nbytes, 0);
+  }
+
+  async run(signal: AbortSignal, onBytes: (bytes: number) => void): Promise<void> {
+    let bytes = 0;
+    for (const run of runsOf(this.pairings)) {
+      const reads = run.map(([tensor, { stored }]) => ({ stored, target: tensor.view }));
+      // Failures that can be foreseen come first, so that they spoil nothing more.
+      signal.throwIfAborted();
+      reads[0].stored.file.verify();
+
+      this.underWay = run.map(([, { path }]) => path);
+      await readInto(reads, signal);
+      for (const path of this.underWay.splice(0)) this.done.push(path);
+
+      bytes += reads.reduce((sum, { target }) => sum + target.nbytes, 0);
+      onBytes(bytes);
+    }
+  }
+
+  /** The error to give for a failed load: `error` itself if the model is still as it was. */
+  explain(file: string, error: unknown): unknown {
+    const { done, underWay } = this;
+    if (done.length + underWay.length === 0) return error;
+
+    const origin = error instanceof CheckpointError ? error : undefined;
+    const cause = origin?.reason ?? String(error).replace(/\.$/, '');
+    const damage = [
+      done.length > 0 && `overwritten: ${showList(done, MOST_NAMES_SHOWN)}`,
+      underWay.length > 0 && `perhaps partly overwritten: ${showList(underWay, MOST_NAMES_SHOWN)}`,
+    ].filter(Boolean);
+    return new CheckpointError({
+      file: origin?.file ?? file,
+      key: origin?.key,
+      reason: `a load in place failed half-way, since ${cause}; ${damage.join('; ')}`,
+      remedy: 'The model now mixes old and new weights. Load a whole checkpoint before using it.',
+      cause: error,
+      overwrittenKeys: [...done, ...underWay],
+    });
+  }
+}
