@@ -21,14 +21,17 @@ export interface Case {
   tolerance?: number;
 }
 
+// Under Jest each look-up of a global is slow, and this one is made for every element.
+const { imul } = Math;
+
 /** Whole numbers from -4 to 4 with no short period. Sums of their products are exact. */
 export function smallWhole(place: number): number {
-  return ((Math.imul(place + 1, 0x9e3779b1) >>> 16) % 9) - 4;
+  return ((imul(place + 1, 0x9e3779b1) >>> 16) % 9) - 4;
 }
 
 /** Fractions between -4 and 4. */
 export function fraction(place: number): number {
-  return Math.imul(place + 1, 0x9e3779b1) / 2 ** 29;
+  return imul(place + 1, 0x9e3779b1) / 2 ** 29;
 }
 
 /** Without the cache each buffer is an allocation of its own, so that any overrun faults. */
@@ -73,8 +76,9 @@ export function expectSameAsCpu(testCase: Case, gpu = device('cuda:0')): void {
   for (const [operand, values] of expected.entries()) {
     for (let place = 0; place < values.length && differences.length < 5; place++) {
       const [wanted, got] = [values[place], actual[operand][place]];
+      if (got === wanted) continue;
       const error = Math.abs(Number(got) - Number(wanted)) / Math.max(1, Math.abs(Number(wanted)));
-      const matches = got === wanted || Object.is(got, wanted) || error < tolerance;
+      const matches = Object.is(got, wanted) || error < tolerance;
       if (!matches) differences.push({ operand, place, wanted: `${wanted}`, got: `${got}` });
     }
   }

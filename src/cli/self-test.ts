@@ -1,4 +1,5 @@
 /** The doctor's tests of one GPU. They also show what only real hardware can: that our PTX runs. */
+import { randomBytes } from 'node:crypto';
 import { CPU, type Device } from '../core/device';
 import { MIB, showBytes } from '../core/size';
 import { launch } from '../runtime/launch';
@@ -124,19 +125,17 @@ export function attempt(name: string, test: () => string): Check {
 }
 
 /** NaN if either holds one. */
-function relativeError(expected: readonly number[], actual: readonly number[]): number {
-  const largest = (values: readonly number[]) =>
-    values.reduce((most, value) => Math.max(most, Math.abs(value)), 0);
-  return largest(expected.map((value, place) => value - actual[place])) / largest(expected);
+function relativeError(expected: Tensor, actual: Tensor): number {
+  return actual.sub(expected).abs().max().item() / expected.abs().max().item();
 }
 
 function compareWithCpu(family: Family, gpu: Device): string {
   const [expected, actual] = [CPU, gpu].map((target) => {
     manualSeed(0);
     const results = family.compute((...shape) => randn(shape).to(target), target, gpu);
-    return results.map((result) => result.reshape([-1]).toArray() as number[]);
+    return results.map((result) => result.cpu().to('float32'));
   });
-  const error = Math.max(...expected.map((values, at) => relativeError(values, actual[at])));
+  const error = Math.max(...expected.map((result, at) => relativeError(result, actual[at])));
   if (error <= family.tolerance) {
     return error === 0 ? 'the same as the CPU' : `within ${error.toExponential(0)} of the CPU`;
   }
@@ -146,11 +145,10 @@ function compareWithCpu(family: Family, gpu: Device): string {
 }
 
 function testCopies(gpu: Device): string {
-  const sent = new Int32Array(MIB / 4 + 1).map((_, place) => Math.imul(place, 0x9e3779b1));
+  const sent = randomBytes(MIB + 1);
   const resident = tensor(sent).to(gpu);
   for (let index = 0; index < cuda.deviceCount(); index++) {
-    const received = resident.cuda(index).cpu().toTypedArray();
-    if (sent.some((value, place) => value !== received[place])) {
+    if (!sent.equals(resident.cuda(index).cpu().toTypedArray() as Uint8Array)) {
       throw new Error(`bytes changed on the way from ${gpu} through cuda:${index}`);
     }
   }
