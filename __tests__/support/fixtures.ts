@@ -51,7 +51,7 @@ function element({ dtype = 'float32', positive, below }: Recipe, position: numbe
   return ((noise % 255) + (positive ? 1 : -127)) / (dtype === 'float32' ? 61 : 64);
 }
 
-function build(recipe: Recipe, seed: number, target: Device): Tensor {
+export function build(recipe: Recipe, seed: number, target: Device): Tensor {
   const dense = (shape: number[]) => {
     const length = shape.reduce((count, size) => count * size, 1);
     const values =
@@ -132,9 +132,13 @@ function replay({ operation, inputs, results, gradients }: Case, calls: Calls, t
   });
 }
 
+export function readFixture(file: string): unknown {
+  return JSON.parse(readFileSync(join(__dirname, '../fixtures', file), 'utf8'));
+}
+
 /** One test for each operation in a fixture file, on each device and, for shapes only, on meta. */
 export function describeFixtures(title: string, file: string, calls: Calls): void {
-  const cases = JSON.parse(readFileSync(join(__dirname, '../fixtures', file), 'utf8')) as Case[];
+  const cases = readFixture(file) as Case[];
   const operations = [...new Set(cases.map(({ operation }) => operation))];
 
   const testEach = (target: Device) => {

@@ -1,13 +1,13 @@
 /** Batches of the rows of some tensors, with the next one uploaded while the present one computes. */
 import { checkBoolean, checkInteger, checkOptions, show } from '../core/checks';
 import { device, type Device, type DeviceLike } from '../core/device';
-import { OutOfMemoryError } from '../core/errors';
 import { showShape } from '../core/shape';
 import { backendFor } from '../runtime/devices';
 import { withTemporaries } from '../runtime/scope';
 import { readOperand } from '../tensor/operands';
 import type { Tensor } from '../tensor/tensor';
 import { checkHasData, orderFor } from '../tensor/transfer';
+import { Lookahead } from './lookahead';
 import { PendingBatch } from './pending-batch';
 import { copyRows, shuffledOrder } from './rows';
 
@@ -78,20 +78,13 @@ export class DataLoader<const T extends readonly Tensor[] = readonly Tensor[]> i
   /** One pass over the rows. Leaving it early frees the batch that was under way. */
   *[Symbol.iterator](): Generator<DataBatch<T>, void> {
     const order = this.shuffle ? shuffledOrder(this.rowCount) : undefined;
-    let looksAhead = this.tensors.some(
-      (tensor) => tensor.device !== (this.device ?? tensor.device),
-    );
-    let next: PendingBatch | undefined;
+    const uploads = this.device && this.tensors.some((tensor) => tensor.device !== this.device);
+    const lookahead = uploads ? new Lookahead(backendFor(this.device)) : undefined;
 
     const take = (index: number): DataBatch<T> => {
-      const present = next ?? this.start(index, order);
-      next = undefined;
+      const present = lookahead?.take() ?? this.start(index, order);
       try {
-        if (looksAhead && index + 1 < this.length) {
-          next = this.startIfRoom(index + 1, order);
-          // Each failure costs a full collection, so one is enough for this pass.
-          looksAhead = next !== undefined;
-        }
+        if (index + 1 < this.length) lookahead?.begin(() => this.start(index + 1, order));
         return disposable(present.take()) as DataBatch<T>;
       } finally {
         present.release();
@@ -101,7 +94,7 @@ export class DataLoader<const T extends readonly Tensor[] = readonly Tensor[]> i
     try {
       for (let index = 0; index < this.length; index++) yield take(index);
     } finally {
-      next?.release();
+      lookahead?.stop();
     }
   }
 
@@ -113,15 +106,5 @@ export class DataLoader<const T extends readonly Tensor[] = readonly Tensor[]> i
       const rows = this.tensors.map(({ view }) => copyRows(view, first, count, order));
       return new PendingBatch(rows.map((view) => orderFor(view, target)));
     });
-  }
-
-  /** A batch that does not fit beside the present one may still fit after it. */
-  private startIfRoom(index: number, order: Int32Array | undefined): PendingBatch | undefined {
-    try {
-      return this.start(index, order);
-    } catch (error) {
-      if (error instanceof OutOfMemoryError) return undefined;
-      throw error;
-    }
   }
 }
