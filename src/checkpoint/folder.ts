@@ -2,7 +2,7 @@
  * Replaces the checkpoint in a folder so that, whenever the process dies, a reader finds the old one
  * or the new one whole. Readers take `model.safetensors` if it is there, and otherwise the index.
  */
-import { link, mkdir, readdir, rm, unlink } from 'node:fs/promises';
+import { link, lstat, mkdir, readdir, rm, unlink } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { View } from '../runtime/view';
 import {
@@ -114,7 +114,8 @@ async function replaceWithShards(
     for (const name of tagged) await ifPossible(unlink(join(folder, name)));
     throw error;
   }
-  await rm(join(folder, SINGLE_FILE_NAME), { force: true });
+  const singleFile = join(folder, SINGLE_FILE_NAME);
+  if (await ifPossible(lstat(singleFile))) await unlink(singleFile);
   await syncFolder(folder);
 
   await removeOtherShards(folder, tagged);
@@ -123,8 +124,9 @@ async function replaceWithShards(
 
 async function replaceWithSingleFile(folder: string, contents: Iterable<Uint8Array>) {
   await replaceFile(join(folder, SINGLE_FILE_NAME), contents);
-  await rm(join(folder, INDEX_FILE_NAME), { force: true });
-  await removeOtherShards(folder, []);
+  // The save has succeeded by now. An index that cannot be removed keeps its shards.
+  const removal = rm(join(folder, INDEX_FILE_NAME), { force: true });
+  await ifPossible(removal.then(() => removeOtherShards(folder, [])));
 }
 
 /** One shard is written as `model.safetensors`, with no index, as transformers does. */

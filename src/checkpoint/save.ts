@@ -1,6 +1,7 @@
 /** `saveModel`: which tensors are written, and whether to a file or a folder. */
 import { stat } from 'node:fs/promises';
 import { checkOptions } from '../core/checks';
+import { CheckpointError } from '../core/errors';
 import { parseSize, type Size } from '../core/size';
 import type { Module } from '../module/module';
 import { checkNotDisposed } from '../module/claims';
@@ -25,6 +26,14 @@ function checkShardSize(size: Size): number {
   throw new RangeError("saveModel: maxShardSize must be above 0. Use a size such as '5GB'.");
 }
 
+async function isForFolder(path: string, isSharded: boolean): Promise<boolean> {
+  const existing = await ifPossible(stat(path));
+  if (!existing) return isSharded;
+  if (existing.isDirectory() || !isSharded) return existing.isDirectory();
+  const reason = 'it is a file, where shards need a folder';
+  throw new CheckpointError({ file: path, reason, remedy: 'With maxShardSize, give a folder.' });
+}
+
 /**
  * Writes a model's parameters and persistent buffers from wherever they are, with the values that
  * they have at the call, and a tied one once. A crash or a full disk leaves the previous checkpoint
@@ -46,7 +55,7 @@ export async function saveModel(
   const entries = distinct(persistentTensorsOf(root));
   const views = new Map(entries.map((entry) => [entry.path, entry.tensor.view]));
   await withSnapshot(given, views, async (snapshot) => {
-    if (mostBytes !== undefined || (await ifPossible(stat(given)))?.isDirectory()) {
+    if (await isForFolder(given, mostBytes !== undefined)) {
       await replaceFolder(given, splitIntoShards(views, mostBytes ?? Infinity), metadata, snapshot);
     } else {
       await replaceWithViews(given, views, metadata, snapshot);

@@ -45,12 +45,18 @@ function scanKeys(text: string, onDuplicate: (key: string) => never): Set<string
   return outermost;
 }
 
-/** Parses UTF-8, with or without a byte-order mark. `subject` names the text in errors. */
+/** UTF-8, unless a byte-order mark says UTF-16, which is what Windows PowerShell writes. */
+function encodingOf([first, second]: Uint8Array): string {
+  if (first === 0xff && second === 0xfe) return 'utf-16le';
+  return first === 0xfe && second === 0xff ? 'utf-16be' : 'utf-8';
+}
+
+/** `subject` names the text in errors. */
 export function parseJson(file: string, subject: string, bytes: Uint8Array): ParsedJson {
   let text: string;
   let value: unknown;
   try {
-    text = new TextDecoder('utf-8', { fatal: true }).decode(bytes);
+    text = new TextDecoder(encodingOf(bytes), { fatal: true }).decode(bytes);
     value = JSON.parse(text);
   } catch (cause) {
     const reason = `${subject} is not valid JSON in UTF-8`;
