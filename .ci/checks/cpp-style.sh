@@ -14,7 +14,7 @@ flags=(
   -std=c++17 -I addon -DNAPI_VERSION=8 -DNAPI_CPP_EXCEPTIONS
   -isystem node_modules/node-addon-api
   -isystem "$(node -p "path.join(fs.realpathSync(process.execPath), '../../include/node')")"
-  -isystem "$MODULE_DEVICE_TOOLS/cuda12/targets/x86_64-linux/include"
+  -isystem "$MODULE_DEVICE_TOOLS/cuda13/targets/x86_64-linux/include"
   -isystem "$MODULE_DEVICE_TOOLS/cublas/targets/x86_64-linux/include"
 )
 

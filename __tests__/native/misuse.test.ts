@@ -1,6 +1,7 @@
 import { ADDON_PATH, addon } from '../../src/native/addon';
 import { SIMULATOR_PATH } from '../../src/native/simulator';
-import { GPU, HOST, Rig, batch, constant, inBuffer, inFile, thrownBy, view } from './rig';
+import { GPU, HOST, KiB, MiB, Rig } from './rig';
+import { batch, constant, inBuffer, inFile, thrownBy, view } from './rig';
 
 type Loose = Record<string, (...args: unknown[]) => unknown>;
 
@@ -132,6 +133,24 @@ test('a command that is cut short or detached is refused', () => {
   structuredClone(command.buffer, { transfer: [command.buffer] });
   expectRefusal(() => runtime.launch(HOST, copy), 'ends early');
   expectRefusal(() => runtime.launch(HOST, addon().kernelNames.length), 'does not exist');
+});
+
+test('an array whose buffer has shrunk under it counts as empty', () => {
+  using rig = new Rig();
+  const storage = Reflect.construct(ArrayBuffer, [MiB, { maxByteLength: MiB }]) as ArrayBuffer;
+  const array = new Float64Array(storage, 0, 9 * KiB).fill(NaN);
+  const window = new DataView(storage, 0, MiB);
+  const runtime = addon().createRuntime(array);
+  (storage as unknown as Loose).resize(0);
+
+  const buffer = rig.store(HOST, Buffer.alloc(MiB, 1));
+  for (const shrunk of [array, window]) {
+    rig.runtime.read(buffer, 0, shrunk);
+    rig.runtime.write(buffer, 0, shrunk);
+  }
+  rig.runtime.copy(array);
+  expectRefusal(() => runtime.launch(HOST, 0), 'ends early');
+  expect(rig.holds(buffer, Buffer.alloc(MiB, 1))).toBe(true);
 });
 
 test('a batch with one bad piece copies nothing', () => {
