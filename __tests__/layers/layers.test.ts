@@ -167,8 +167,10 @@ describeEachGpu('layers', (device) => {
 
   test('hold no memory after dispose, with no help from tidy or the collector', () => {
     const before = cuda.memoryAllocated();
-    const model = weighted({ device });
-    const [embedding, linear, layerNorm, batchNorm] = model.children() as Linear[];
+    const embedding = new Embedding(5, 4, { device });
+    const linear = new Linear(4, 3, { device });
+    const layerNorm = new LayerNorm(3, { device });
+    const batchNorm = new BatchNorm1d(3, { device });
     {
       using indices = tensor([1, 2, 4], { dtype: 'int32', device });
       using vectors = embedding.forward(indices);
@@ -177,7 +179,7 @@ describeEachGpu('layers', (device) => {
       using output = batchNorm.forward(normalized);
       tidy(() => output.sum().backward());
     }
-    model.dispose();
+    for (const layer of [embedding, linear, layerNorm, batchNorm]) layer.dispose();
     expect(cuda.memoryAllocated()).toBe(before);
   });
 });

@@ -16,6 +16,7 @@ import {
   withEmptyWeights,
   type Tensor,
 } from 'module-device';
+import { simulateCuda } from 'module-device/testing';
 import { describeEachGpu } from '../support/devices';
 
 class Net extends Module {
@@ -65,6 +66,13 @@ describeEachGpu('tensors on two devices', (gpu) => {
         );
       }
     }
+  });
+
+  test('are told apart when a simulation gives both one name', () => {
+    const earlier = ones([1], { device: gpu });
+    using _simulation = simulateCuda();
+    const { message } = mismatchOf(() => earlier.add(ones([1], { device: gpu })));
+    expect(message).toMatch(/made before the current simulation/);
   });
 
   test('name the parameter, and the move that mends it', () => {

@@ -184,7 +184,10 @@ describe('views', () => {
   });
 
   test('keep their order of elements through any reshape of any layout', () => {
-    const factors = fc.array(fc.constantFrom<number>(1, 2, 3, 4, 6), { minLength: 1, maxLength: 4 });
+    const factors = fc.array(fc.constantFrom<number>(1, 2, 3, 4, 6), {
+      minLength: 1,
+      maxLength: 4,
+    });
     const picks = fc.array(fc.nat(11), { minLength: 8, maxLength: 8 });
     const property = fc.property(factors, picks, (shape, pick) => {
       const count = shape.reduce((product, size) => product * size);

@@ -77,6 +77,10 @@ function sideOf(tensor: TensorHandle): Side {
 /** `anchor` is the side that most likely is where it should be. */
 function remedyFor(anchor: Side, other: Side): string {
   if (anchor.isOffloaded || other.isOffloaded) return OFFLOADED_REMEDY;
+  if (anchor.device === other.device) {
+    return 'One was made before the current simulation began: bring it over by way of cpu().';
+  }
+
   const empty = [anchor, other].find(({ device }) => device === META);
   if (empty?.path) return 'It has no data yet: give the model its weights with loadModel().';
   if (empty) {
