@@ -20,7 +20,6 @@ describe('a driver call that fails', () => {
   ])('leaves nothing of a copy in flight (%i to %i, peers: %s)', (from, to, peerAccess) => {
     using rig = new Rig({ peerAccess });
     const data = pattern(9 * MiB);
-    const blank = Buffer.alloc(data.length);
     const [source, target] = [rig.store(from, data), rig.allocate(to, data.length)];
     const pieces = batch([[data.length, inBuffer(source), inBuffer(target)]]);
     const { copies } = rig.count(() => rig.runtime.copy(pieces));
@@ -32,8 +31,12 @@ describe('a driver call that fails', () => {
         const error = thrownBy(() => rig.runtime.startCopy(pieces).wait());
         expect(error).toMatchObject({ kind: 'cuda', lost: false });
       }
-      rig.runtime.write(target, 0, blank);
-      expect(rig.holds(target, blank)).toBe(true);
+      // A copy left in the queue would run with the read, and overwrite what the kernel wrote.
+      const marks = [0, 1, 2, 3, 4].map((chunk) => chunk * 2 * MiB);
+      rig.launch(to, 'copy', view(target, [marks.length], [marks[1] / 4]), constant(5));
+      rig.runtime.synchronize(to);
+      const result = rig.bytes(target, data.length);
+      expect(marks.map((offset) => result.readFloatLE(offset))).toEqual([5, 5, 5, 5, 5]);
     }
     rig.runtime.copy(pieces);
     expect(rig.holds(target, data)).toBe(true);
