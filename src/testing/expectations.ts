@@ -30,11 +30,11 @@ function expectModuleOn(module: Module, expected: Device): void {
 /** Throws an `AssertionError` unless a tensor, or the whole of a module, is on the device. */
 export function expectDevice(subject: Module | Tensor, target: DeviceLike): void {
   const expected = device(target);
-  if (subject instanceof Module) return expectModuleOn(subject, expected);
-  if (!(subject instanceof Tensor)) {
+  if (subject instanceof Module) {
+    expectModuleOn(subject, expected);
+  } else if (!(subject instanceof Tensor)) {
     throw new TypeError(`expectDevice: pass a Module or a Tensor, not ${show(subject)}.`);
-  }
-  if (subject.device !== expected) {
+  } else if (subject.device !== expected) {
     throw new AssertionError({
       message: `Expected the tensor to be on ${expected}, but it is on ${subject.device}.`,
       stackStartFn: expectDevice,
