@@ -3,8 +3,8 @@ import { readFileSync } from 'node:fs';
 import path from 'node:path';
 import fc from 'fast-check';
 import { cuda, CudaError, empty, zeros } from 'module-device';
-import { useSimulation } from '../support/devices';
-import { ROOT } from '../support/programs';
+import { useSimulation } from '../../support/devices';
+import { ROOT } from '../../support/programs';
 
 useSimulation({ cacheMemory: false });
 
