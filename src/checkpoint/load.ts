@@ -7,6 +7,8 @@ import type { Module } from '../module/module';
 import { checkCastTarget } from '../module/move';
 import { stateOf } from '../module/state';
 import type { LoadResult } from '../module/state-keys';
+import { checkDispatchOptions, dispatchClaimed } from '../placement/dispatch';
+import { DISK, parseDeviceMap, type DeviceMap, type MaxMemory } from '../placement/places';
 import { checkTransferOptions, TRANSFER_OPTIONS, type TransferOptions } from '../runtime/copy';
 import { freeingInBackground } from '../runtime/storage';
 import { checkPath } from '../safetensors/file-errors';
@@ -17,6 +19,12 @@ import { Sources } from './sources';
 
 /** The options of `loadModel`. Without `device` or `dtype`, each tensor keeps the model's. */
 export interface LoadModelOptions extends TensorOptions, TransferOptions {
+  /** Dispatches the model as it loads, as `dispatchModel` does. `'auto'` plans the map. */
+  deviceMap?: DeviceMap | 'auto';
+  /** With `deviceMap`: how much of each device the weights may take. */
+  maxMemory?: MaxMemory;
+  /** With `deviceMap`: a folder for weights that are bound for disk and are not in the checkpoint. */
+  offloadDir?: string | URL;
   /** Whether a missing or an unexpected key is an error. It is unless told. */
   strict?: boolean;
   /** Gives the model's key for one of the file's, or `undefined` to skip it. */
@@ -28,7 +36,30 @@ export interface LoadModelOptions extends TensorOptions, TransferOptions {
   inPlace?: boolean;
 }
 
-const OTHER_OPTIONS = ['strict', 'mapKey', 'inPlace', ...TRANSFER_OPTIONS];
+const MAP_OPTIONS = ['deviceMap', 'maxMemory', 'offloadDir'] as const;
+const OTHER_OPTIONS = [...MAP_OPTIONS, 'strict', 'mapKey', 'inPlace', ...TRANSFER_OPTIONS];
+
+function checkMapOptions(options: LoadModelOptions): void {
+  const { deviceMap, device, inPlace } = options;
+  if (deviceMap === undefined) {
+    const stray = MAP_OPTIONS.find((name) => options[name] !== undefined);
+    if (!stray) return;
+    throw new TypeError(`loadModel: ${stray} does nothing without a map. Add deviceMap: 'auto'.`);
+  }
+  if (device !== undefined || inPlace) {
+    const rival = inPlace ? 'inPlace' : 'device';
+    throw new TypeError(`loadModel: deviceMap and ${rival} both say where weights go. Pass one.`);
+  }
+  checkDispatchOptions('loadModel', { ...options, deviceMap });
+}
+
+/** Weights on disk are streamed from the checkpoint, where each tensor lies by itself. */
+function mayRestOnDisk(deviceMap: DeviceMap | 'auto' | undefined): boolean {
+  if (deviceMap === undefined) return false;
+  return (
+    deviceMap === 'auto' || [...parseDeviceMap('loadModel', deviceMap).values()].includes(DISK)
+  );
+}
 
 function checkLoadOptions(options: LoadModelOptions): Target {
   const target = parseTensorOptions('loadModel', options, OTHER_OPTIONS);
@@ -38,6 +69,7 @@ function checkLoadOptions(options: LoadModelOptions): Target {
   checkBoolean('loadModel', 'strict', strict);
   checkBoolean('loadModel', 'inPlace', inPlace);
   if (mapKey !== undefined) checkFunction('loadModel', 'mapKey', mapKey);
+  checkMapOptions(options);
   if (target.device === META) {
     throw new TypeError("loadModel: meta holds no data. Load to 'cpu' or to a GPU.");
   }
@@ -58,6 +90,8 @@ export async function loadModel(
   const given = checkPath('loadModel', path);
   const target = checkLoadOptions(options);
   const { strict = true, inPlace = false, mapKey, onProgress } = options;
+  const { deviceMap, maxMemory, offloadDir } = options;
+  const keepsViews = !mayRestOnDisk(deviceMap);
   checkIdle(root, 'loadModel');
 
   return enqueue(root, options.signal, async (signal) => {
@@ -65,11 +99,17 @@ export async function loadModel(
     signal.throwIfAborted();
     const { pairings, result } = pairTensors(root, checkpoint, { strict, mapKey });
 
-    const request = { root, file: checkpoint.path, pairings, target, inPlace, keepsViews: true };
+    const request = { root, file: checkpoint.path, pairings, target, inPlace, keepsViews };
     const sources = new Sources(request);
     try {
       await sources.assemble(signal);
-      await loadOntoTarget(request, sources, signal, onProgress);
+      if (deviceMap === undefined) {
+        await loadOntoTarget(request, sources, signal, onProgress);
+      } else {
+        const placing = { deviceMap, maxMemory, offloadDir, dtype: target.dtype };
+        const dispatch = { operation: 'loadModel', ...placing, sources: sources.views };
+        await dispatchClaimed(root, dispatch, { signal, onProgress });
+      }
     } finally {
       await freeingInBackground(() => sources.release());
     }
