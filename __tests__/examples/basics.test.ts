@@ -24,3 +24,9 @@ test('the tour shows each step, and says whether its GPUs are simulated', () => 
   expect(stdout).toMatch(new RegExp(steps.join('.*'), 's'));
   expect(stderr.includes('simulated')).toBe(cuda.deviceCount() < 2);
 });
+
+test('the small framework swaps models and answers every request', () => {
+  const output = runExample('framework/serve');
+  expect(output.match(/scored -?\d/g)).toHaveLength(5);
+  expect(output).toContain('tone moved to cpu');
+});
