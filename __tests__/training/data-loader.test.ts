@@ -1,6 +1,7 @@
 import {
   arange,
   cuda,
+  CudaError,
   DataLoader,
   DeviceUnavailableError,
   DisposedError,
@@ -170,7 +171,7 @@ describe('a DataLoader on a small GPU', () => {
   test('reports a failed upload, and holds nothing after it', () => {
     const loader = new DataLoader(numbered(6), { batchSize: 2, device: 'cuda' });
     using _failure = simulation().fail('copy');
-    expect(() => [...loader]).toThrow(expect.objectContaining({ code: 'ERR_CUDA' }));
+    expect(() => [...loader]).toThrow(CudaError);
     expect(cuda.memoryAllocated()).toBe(0);
   });
 });

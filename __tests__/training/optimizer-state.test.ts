@@ -12,6 +12,7 @@ import {
   tensor,
   zeros,
   type Module,
+  type Optimizer,
   type Tensor,
 } from 'module-device';
 import { expectDevice } from 'module-device/testing';
@@ -19,10 +20,12 @@ import { expectClose } from '../support/close';
 import { describeEachDevice, describeEachGpu, useSimulation } from '../support/devices';
 import { newClassifier, numbersOf, stateDevices, train } from '../support/training';
 
-const newAdamW = (model: Module) => new AdamW(model.parameters(), { lr: 0.05, betas: [0.8, 0.9] });
-const newSgd = (model: Module) => new SGD(model.parameters(), { lr: 0.1, momentum: 0.9 });
+type Maker = (model: Module) => Optimizer;
 
-function startRun(steps: number, device = 'cpu', make: typeof newSgd = newAdamW) {
+const newAdamW: Maker = (model) => new AdamW(model.parameters(), { lr: 0.05, betas: [0.8, 0.9] });
+const newSgd: Maker = (model) => new SGD(model.parameters(), { lr: 0.1, momentum: 0.9 });
+
+function startRun(steps: number, device = 'cpu', make: Maker = newAdamW) {
   const model = newClassifier().to(device);
   const optimizer = make(model);
   return { model, optimizer, losses: train(model, optimizer, steps) };
@@ -85,10 +88,10 @@ describeEachGpu('optimizer state', (gpu) => {
     expectSameRun(run, startRun(earlier + 2));
   });
 
-  describe.each([
-    ['AdamW', newAdamW, AdamW],
-    ['SGD', newSgd, SGD],
-  ])('of %s', (_name, make, Class) => {
+  describe.each<[string, Maker, Maker]>([
+    ['AdamW', newAdamW, (model) => new AdamW(model.parameters())],
+    ['SGD', newSgd, (model) => new SGD(model.parameters())],
+  ])('of %s', (_name, make, withDefaults) => {
     test.each([
       ['cpu', 'cuda:0', 'cpu'],
       ['cuda:0', 'cpu', 'cuda:0'],
@@ -99,7 +102,7 @@ describeEachGpu('optimizer state', (gpu) => {
       await saveSafetensors(first.optimizer.stateDict(), files[1]);
 
       const model = newClassifier().to(to);
-      const optimizer = new Class(model.parameters());
+      const optimizer = withDefaults(model);
       model.loadStateDict(await loadSafetensors(files[0]));
       optimizer.loadStateDict(await loadSafetensors(files[1], { device: readTo }));
       expect(optimizer.lr).toBe(first.optimizer.lr);

@@ -10,6 +10,7 @@ import {
   tensor,
   tidy,
   zeros,
+  type Optimizer,
   type Tensor,
 } from 'module-device';
 import { expectNoLeaks } from 'module-device/testing';
@@ -161,6 +162,20 @@ describeEachDevice('an optimizer', (device) => {
   });
 });
 
+test.each<[string, (parameter: Tensor) => Optimizer]>([
+  ['momentum_buffer', (parameter: Tensor) => new SGD([parameter], { momentum: 0.9 })],
+  ['exp_avg', (parameter: Tensor) => new AdamW([parameter])],
+  ['exp_avg_sq', (parameter: Tensor) => new AdamW([parameter], { betas: [0.9, 0.9] })],
+])('an idle %s decays to zero on the CPU, where subnormal numbers are slow', (name, make) => {
+  const parameter = new Parameter(ones([1]));
+  const optimizer = make(parameter);
+  parameter.grad = ones([1]);
+  optimizer.step();
+  parameter.grad = zeros([1]);
+  for (let step = 0; step < 1000; step++) optimizer.step();
+  expect(optimizer.stateDict().get(`state.0.${name}`)?.item()).toBe(0);
+});
+
 describeEachGpu("an optimizer's memory", (gpu) => {
   test('is freed at once by zeroGrad and dispose, which leave the parameters', () => {
     const model = newClassifier().to(gpu);
@@ -209,7 +224,7 @@ describe('a step on a GPU', () => {
 describe('misuse of an optimizer', () => {
   const one = () => [new Parameter(ones([2]))];
 
-  test.each([
+  test.each<[() => unknown, ErrorConstructor, RegExp]>([
     [() => new SGD(one(), { lr: -1 }), RangeError, /lr must be finite and at least 0/],
     [() => new SGD(one(), { lr: NaN }), RangeError, /lr/],
     [() => new SGD(one(), { lr: '0.1' as never }), TypeError, /lr must be a number/],

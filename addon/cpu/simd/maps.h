@@ -104,6 +104,12 @@ inline void normal(float* out, uint64_t seed, uint64_t draw, int64_t first, int6
   }
 }
 
+// Optimizer state whose gradient stays at zero decays to a subnormal number, where rounding holds
+// it for ever. Processors are slow with those, and one is far too small to move a parameter.
+inline float flushSubnormal(float value) {
+  return fabsf(value) < 0x1p-126F ? 0.0F : value;
+}
+
 inline void sgd(SgdStep step, float* parameter, const float* gradient, float* velocity,
                 int64_t count) {
   if (velocity == nullptr) {
@@ -114,7 +120,9 @@ inline void sgd(SgdStep step, float* parameter, const float* gradient, float* ve
   }
   MD_INDEPENDENT
   for (int64_t i = 0; i < count; ++i) {
-    parameter[i] = step.apply(parameter[i], gradient[i], velocity[i]);
+    float newVelocity = velocity[i];
+    parameter[i] = step.apply(parameter[i], gradient[i], newVelocity);
+    velocity[i] = flushSubnormal(newVelocity);
   }
 }
 
@@ -122,7 +130,11 @@ inline void adamW(AdamWStep step, float* parameter, const float* gradient, float
                   float* variance, int64_t count) {
   MD_INDEPENDENT
   for (int64_t i = 0; i < count; ++i) {
-    parameter[i] = step.apply(parameter[i], gradient[i], mean[i], variance[i]);
+    float newMean = mean[i];
+    float newVariance = variance[i];
+    parameter[i] = step.apply(parameter[i], gradient[i], newMean, newVariance);
+    mean[i] = flushSubnormal(newMean);
+    variance[i] = flushSubnormal(newVariance);
   }
 }
 
