@@ -15,11 +15,25 @@ const CACHE = path.join(
 /** What the examples need of a model. */
 const MODEL_FILES = ['config.json', 'model.safetensors', 'tokenizer.json', 'tokenizer_config.json'];
 
+/** Some mirrors leave the ETag off a partial response. The client demands one, though we use none. */
+const fetchWithETag: typeof fetch = async (...request) => {
+  const response = await fetch(...request);
+  if (response.status !== 206 || response.headers.has('etag')) return response;
+  const headers = new Headers(response.headers);
+  headers.set('etag', '"unknown"');
+  return new Response(response.body, { status: response.status, headers });
+};
+
 async function download(model: string, file: string, target: string): Promise<void> {
   console.error(`Downloading ${file} of ${model}`);
-  const accessToken = process.env.HF_TOKEN;
-  // Plain downloads work through every mirror and proxy, which Xet does not.
-  const blob = await downloadFile({ repo: model, path: file, accessToken, xet: false });
+  const blob = await downloadFile({
+    repo: model,
+    path: file,
+    accessToken: process.env.HF_TOKEN,
+    fetch: fetchWithETag,
+    // Plain downloads work through every mirror and proxy, which Xet does not.
+    xet: false,
+  });
   if (!blob) throw new Error(`The Hub has no ${file} for ${model}. Check the model's name.`);
 
   // A download that is cut short must not pass for the file.
