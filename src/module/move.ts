@@ -1,9 +1,12 @@
 /** `to` as a transaction: one device and dtype for a whole tree. */
+import { META } from '../core/device';
 import { DeviceUnavailableError } from '../core/errors';
 import { isFloat } from '../core/dtype';
 import { parseTarget, type Target } from '../core/target';
 import type { TransferOptions } from '../runtime/copy';
 import { whyUnavailable } from '../runtime/devices';
+import { Storage } from '../runtime/storage';
+import { View } from '../runtime/view';
 import { checkIdle } from './claims';
 import type { Relocation } from './plan';
 import type { ModuleState } from './state';
@@ -30,6 +33,11 @@ function parseMove(operation: string, root: ModuleState, spec: unknown): Target 
   return target;
 }
 
+/** A view of a file counts as `meta` already, but a move there must let go of the file. */
+function withoutFile({ storage, dtype, shape, nbytes }: View): View | undefined {
+  return storage.file && new View(Storage.allocate(storage.backend, nbytes), dtype, shape);
+}
+
 export function moveTo(operation: string, target: Target): Relocation {
   return {
     operation,
@@ -41,6 +49,7 @@ export function moveTo(operation: string, target: Target): Relocation {
       device: target.device ?? tensor.device,
       dtype: isCastable && target.dtype ? target.dtype : tensor.dtype,
       offloadedFor: target.device ? undefined : tensor.offloadedFor,
+      source: target.device === META ? withoutFile(tensor.view) : undefined,
     }),
 
     onCommit: (modules) => {
