@@ -3,7 +3,7 @@ import { cuda, type Size } from 'module-device';
 import { simulateCuda } from 'module-device/testing';
 
 /** Says which kind it is. Dispose the result to end a simulation. */
-export function useGpus(devices: number, memory: Size = '1GiB'): Disposable | undefined {
+export function useGpus(devices: number, memory: Size | Size[] = '1GiB'): Disposable | undefined {
   if (cuda.deviceCount() >= devices) {
     console.error(`(Running on ${cuda.getDeviceProperties().name}.)`);
     return undefined;

@@ -1,0 +1,48 @@
+/** Whether planning takes time in proportion to the number of tensors. */
+import {
+  inferDeviceMap,
+  Linear,
+  Sequential,
+  withEmptyWeights,
+  type InferDeviceMapOptions,
+} from 'module-device';
+import { simulateCuda } from 'module-device/testing';
+import { printTable, showSeconds, timePerCall, type Row } from './harness';
+
+const WIDTH = 128;
+const BYTES_PER_LAYER = 4 * (WIDTH * WIDTH + WIDTH);
+const [FEW, MANY] = [1_000, 10_000];
+
+/** Ten times the tensors may take up to this many times as long: a quadratic planner takes 100. */
+const MOST_GROWTH = 20;
+
+function timePlanning(
+  tensors: number,
+  optionsFor: (bytes: number) => InferDeviceMapOptions,
+): number {
+  const layers = tensors / 2;
+  const model = withEmptyWeights(
+    () => new Sequential(...Array.from({ length: layers }, () => new Linear(WIDTH, WIDTH))),
+  );
+  const options = optionsFor(layers * BYTES_PER_LAYER);
+  return timePerCall(() => inferDeviceMap(model, options), (2 * MANY) / tensors);
+}
+
+function rowFor(plan: string, optionsFor: (bytes: number) => InferDeviceMapOptions): Row {
+  const [few, many] = [FEW, MANY].map((tensors) => timePlanning(tensors, optionsFor));
+  return {
+    measure: `inferDeviceMap ${plan}, 1,000 and 10,000 tensors`,
+    ours: `${showSeconds(few)} and ${showSeconds(many)} (${(many / few).toFixed(1)}×)`,
+    target: `linear: under ${MOST_GROWTH}×`,
+    met: many / few < MOST_GROWTH,
+  };
+}
+
+// Planning asks the driver only how much memory is free, so it costs the same on any GPU.
+using _gpus = simulateCuda({ devices: 2 });
+printTable('Planning', [
+  rowFor('over two GPUs', () => ({})),
+  rowFor('with offloading', (bytes) => ({
+    maxMemory: { 0: bytes / 4, 1: bytes / 4, cpu: bytes / 4 },
+  })),
+]);
