@@ -237,6 +237,10 @@ describe('a load that fails changes nothing', () => {
     [{ dtype: 'int8' }, /cannot be cast to int8/],
     [{ device: 'meta' }, /meta holds no data/],
     [{ signal: true }, /must be an AbortSignal/],
+    [{ maxMemory: { cpu: 1 } }, /maxMemory does nothing without a map/],
+    [{ deviceMap: 'auto', device: 'cpu' }, /deviceMap and device both/],
+    [{ deviceMap: 'auto', inPlace: true }, /deviceMap and inPlace both/],
+    [{ deviceMap: { '': 'gpu' } }, /no device for weights/],
     [null, /the options must be an object/],
   ])('for the options %j', async (options, message) => {
     const loading = loadModel(model, file(), options as never);

@@ -46,6 +46,14 @@ describeEachDevice('views of one storage', (device) => {
     expect(model.whole.toArray()).toEqual([7, 8, 2, 3, 4, 5]);
   });
 
+  test('are still views after a load with a device map', async () => {
+    await saveModel(new Fused(arange(0, 6)), file());
+    const model = new Fused(full([6], 9));
+    await loadModel(model, file(), { deviceMap: { '': device } });
+    expectDevice(model, device);
+    expect(model.whole.toArray()).toEqual([0, 1, 2, 3, 4, 5]);
+  });
+
   test('keep the values that the file lacks, also if written during the load', async () => {
     writeFileSync(file(), vectorFile({ left: [7, 8] }));
     const model = new Fused(arange(0, 6, { device }));
