@@ -76,6 +76,7 @@ describe('loading', () => {
     });
     fc.assert(property, { seed: 1, numRuns: 400 });
     expect(refusals).toBeGreaterThan(100);
+    expect(() => cuda.loadKernel(ptx, name)).not.toThrow();
   });
 });
 
