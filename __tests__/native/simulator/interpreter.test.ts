@@ -60,7 +60,14 @@ describe('loading', () => {
 
   test('either takes damaged PTX or says what is wrong with it', () => {
     const ptx = readFileSync(path.join(ROOT, 'addon/cuda/ptx/optimizers.ptx'), 'utf8');
-    const name = /\.entry (\w+)/.exec(ptx)?.[1] ?? '';
+    // The whole module is compiled, but loadKernel takes only a kernel with plain parameters.
+    const loadBesideProbe = (text: string) =>
+      cuda.loadKernel(
+        `${text}
+.entry probe() {}`,
+        'probe',
+      );
+    loadBesideProbe(ptx);
     const words = ptx.split(/(?=[\s.,;[\]{}])/);
     const position = fc.nat({ max: words.length - 1 });
     let refusals = 0;
@@ -68,15 +75,14 @@ describe('loading', () => {
     const property = fc.property(position, fc.option(position), (target, source) => {
       const damaged = words.with(target, source === null ? '' : words[source]).join('');
       try {
-        cuda.loadKernel(damaged, name);
+        loadBesideProbe(damaged);
       } catch (error) {
         refusals++;
-        expect((error as Error).message).toMatch(/PTX line \d+|NOT_FOUND|cuda\.loadKernel/);
+        expect((error as Error).message).toMatch(/PTX line \d+/);
       }
     });
     fc.assert(property, { seed: 1, numRuns: 400 });
     expect(refusals).toBeGreaterThan(100);
-    expect(() => cuda.loadKernel(ptx, name)).not.toThrow();
   });
 });
 
