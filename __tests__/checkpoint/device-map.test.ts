@@ -33,7 +33,7 @@ function expectSameOutput(model: ReturnType<typeof build>, saved: ReturnType<typ
 }
 
 function placesOf(model: Module) {
-  return [...new Set(describePlacement(model).map(({ storedOn }) => String(storedOn)))];
+  return [...new Set(describePlacement(model).map(({ storedOn }) => storedOn))];
 }
 
 describeEachGpu('loadModel with a device map', (gpu) => {

@@ -99,6 +99,11 @@ describe('what is written', () => {
     }
   });
 
+  test('a path that ends in a slash is a folder', async () => {
+    await saveModel(new Tiny(), at('new/'));
+    expect(readdirSync(at('new'))).toEqual(['model.safetensors']);
+  });
+
   test('overlapping saves to a folder leave the last one', async () => {
     const save = (value: number) => saveModel(weights(3, 1, value), at(), { maxShardSize: 4 });
     await Promise.all([save(1), save(2), save(3)]);
@@ -125,6 +130,11 @@ describe('saveModel refuses, and writes nothing for', () => {
     [{ max_shard_size: 1 }, /Write 'maxShardSize'/],
   ])('the options %j', async (options, message) => {
     await expect(saveModel(new Tiny(), at('folder'), options as never)).rejects.toThrow(message);
+  });
+
+  test('the path of an index', async () => {
+    const error = await refusalOf(saveModel(new Tiny(), at(INDEX)));
+    expect(error.message).toMatch("give saveModel the index's folder");
   });
 
   test('a state dict in place of the model', async () => {

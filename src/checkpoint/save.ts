@@ -1,5 +1,6 @@
 /** `saveModel`: which tensors are written, and whether to a file or a folder. */
 import { stat } from 'node:fs/promises';
+import { sep } from 'node:path';
 import { checkOptions } from '../core/checks';
 import { CheckpointError } from '../core/errors';
 import { parseSize, type Size } from '../core/size';
@@ -28,7 +29,7 @@ function checkShardSize(size: Size): number {
 
 async function isForFolder(path: string, isSharded: boolean): Promise<boolean> {
   const existing = await ifPossible(stat(path));
-  if (!existing) return isSharded;
+  if (!existing) return isSharded || path.endsWith(sep);
   if (existing.isDirectory() || !isSharded) return existing.isDirectory();
   const reason = 'it is a file, where shards need a folder';
   throw new CheckpointError({ file: path, reason, remedy: 'With maxShardSize, give a folder.' });

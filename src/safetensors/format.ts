@@ -35,4 +35,8 @@ export function dtypeNamed(fileDType: string): DType | undefined {
 export const SINGLE_FILE_NAME = 'model.safetensors';
 export const INDEX_FILE_NAME = 'model.safetensors.index.json';
 
+export function namesIndex(path: string): boolean {
+  return path.toLowerCase().endsWith('.json');
+}
+
 export const DAMAGED_REMEDY = 'The file is damaged: download or save it again.';

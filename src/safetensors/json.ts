@@ -59,7 +59,9 @@ export function parseJson(file: string, subject: string, bytes: Uint8Array): Par
     text = new TextDecoder(encodingOf(bytes), { fatal: true }).decode(bytes);
     value = JSON.parse(text);
   } catch (cause) {
-    const reason = `${subject} is not valid JSON in UTF-8`;
+    // The parser's message says where, and may quote any bytes at all.
+    const detail = (cause as Error).message.replace(/[^ -~]/g, '?');
+    const reason = `${subject} is not valid JSON in UTF-8 (${detail})`;
     throw new CheckpointError({ file, reason, remedy: DAMAGED_REMEDY, cause });
   }
 

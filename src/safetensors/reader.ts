@@ -23,7 +23,10 @@ export function readSafetensors(path: string): Promise<StoredTensors> {
   return WatchedFile.examine(path, async (file, read) => {
     const length = headerLengthOf(path, await read(0, SIGNATURE_BYTES), file.size);
     const { entries, metadata } = parseHeader(path, await read(LENGTH_BYTES, length), file.size);
-    return { tensors: new Map(entries.map((entry) => [entry.key, { ...entry, file }])), metadata };
+    const tensors = new Map<string, StoredTensor>();
+    // Spreading would give each its own hidden class in V8, which slows every later read of them.
+    for (const entry of entries) tensors.set(entry.key, Object.assign(entry, { file }));
+    return { tensors, metadata };
   });
 }
 

@@ -4,7 +4,13 @@ import { dirname, join, win32 } from 'node:path';
 import { isPlainObject, show, showList } from '../core/checks';
 import { CheckpointError } from '../core/errors';
 import { systemCodeOf, translateFileError } from './file-errors';
-import { DAMAGED_REMEDY, INDEX_FILE_NAME, MOST_HEADER_BYTES, SINGLE_FILE_NAME } from './format';
+import {
+  DAMAGED_REMEDY,
+  INDEX_FILE_NAME,
+  MOST_HEADER_BYTES,
+  namesIndex,
+  SINGLE_FILE_NAME,
+} from './format';
 import { refuseImpostor, SIGNATURE_BYTES } from './impostors';
 import { parseJson } from './json';
 import { readSafetensors, type StoredTensor, type StoredTensors } from './reader';
@@ -128,6 +134,6 @@ export async function readCheckpoint(given: string): Promise<Checkpoint> {
   } catch (error) {
     throw translateFileError(given, 'read', error);
   }
-  const read = path.toLowerCase().endsWith('.json') ? readSharded : readSafetensors;
+  const read = namesIndex(path) ? readSharded : readSafetensors;
   return { ...(await read(path)), path };
 }

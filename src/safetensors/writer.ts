@@ -7,7 +7,7 @@ import { freeingInBackground } from '../runtime/storage';
 import type { View } from '../runtime/view';
 import { chunksOf } from './chunks';
 import { ifPossible, inTurn, replaceFile } from './durable';
-import { FILE_DTYPES, LENGTH_BYTES, METADATA_KEY, MOST_HEADER_BYTES } from './format';
+import { FILE_DTYPES, LENGTH_BYTES, METADATA_KEY, MOST_HEADER_BYTES, namesIndex } from './format';
 import { Snapshot } from './snapshot';
 import { WatchedFile } from './watched-file';
 
@@ -138,6 +138,11 @@ export async function replaceWithViews(
   metadata: Metadata,
   snapshot: Snapshot,
 ): Promise<void> {
+  if (namesIndex(path)) {
+    const reason = 'a .json file is read as a shard index, so tensors cannot be saved in one';
+    const remedy = "Give a .safetensors file, or give saveModel the index's folder.";
+    throw new CheckpointError({ file: path, reason, remedy });
+  }
   await checkNotStreamedFrom([path], views);
   await replaceFile(path, contentsOf(path, views, metadata, snapshot));
 }
