@@ -50,6 +50,7 @@ const LAYOUTS: ((shape: Shape, dtype: DType) => Tensor)[] = [
 const PRODUCTS = [
   [1, 67, 131],
   [3, 4101, 21],
+  [2, 517, 261],
   [4, 9, 4115],
   [37, 70, 1],
   [5, 2051, 19],

@@ -46,13 +46,6 @@ void sumPacked(const Loops& loops, const Product& product, const float* bias, fl
   }
 }
 
-void storeSums(const Product& product, const float* sums, int64_t stride) {
-  for (int64_t row = 0; row < product.rows; ++row) {
-    convert(product.outAt(row, 0), product.dtype(), sums + row * stride, DType::kFloat32,
-            product.columns);
-  }
-}
-
 }  // namespace
 
 Product Product::block(int64_t row, int64_t column, int64_t height, int64_t width) const {
@@ -64,6 +57,12 @@ Product Product::block(int64_t row, int64_t column, int64_t height, int64_t widt
           std::min(height, rows - row),
           std::min(width, columns - column),
           depth};
+}
+
+void Product::store(const float* sums, int64_t stride) const {
+  for (int64_t row = 0; row < rows; ++row) {
+    convert(outAt(row, 0), dtype(), sums + row * stride, DType::kFloat32, columns);
+  }
 }
 
 void multiplyPacked(const Loops& loops, const Product& product) {
@@ -87,7 +86,7 @@ void multiplyPacked(const Loops& loops, const Product& product) {
                               : readFloats(biasBuffer, block.bias, block.dtype(), block.columns);
       if (halves) {
         sumPacked(loops, block, bias, sums, width, depth, packed, staged);
-        storeSums(block, sums, width);
+        block.store(sums, width);
       } else {
         auto* out = static_cast<float*>(block.out);
         sumPacked(loops, block, bias, out, block.outStride, depth, packed, staged);
@@ -135,46 +134,6 @@ void multiplyUnpacked(const Loops& loops, const Product& product) {
   }
   if (whole < product.columns) {
     multiplyPacked(loops, product.block(0, whole, product.rows, product.columns));
-  }
-}
-
-void multiplyFewRows(const Loops& loops, const Product& product) {
-  constexpr int64_t kSide = 4096;
-  const bool dots = product.b.rowStride == 1;
-  const int64_t depthStep = std::min(product.depth, kSide);
-  const int64_t width = roundUp(std::min(product.columns, kSide), kMaxLanes);
-
-  const Scratch scratch(product.rows * (width + depthStep));
-  float* sums = scratch.data();
-  float* x = sums + product.rows * width;
-
-  for (int64_t column = 0; column < product.columns; column += width) {
-    const Product block = product.block(0, column, product.rows, width);
-    if (block.bias == nullptr) {
-      std::fill_n(sums, block.rows * width, 0.0F);
-    } else {
-      loops.copyMatrix(sums, width, {block.bias, block.dtype(), 0, 1}, block.rows, block.columns);
-    }
-    for (int64_t k = 0; k < block.depth; k += depthStep) {
-      const int64_t depth = std::min(depthStep, block.depth - k);
-      loops.copyMatrix(x, depth, block.a.from(0, k), block.rows, depth);
-      // Several rows take turns at a slice of `b`, so that it comes from memory only once.
-      const int64_t slices = dots ? block.columns : depth;
-      const int64_t step = block.rows == 1 ? slices : 4;
-      for (int64_t at = 0; at < slices; at += step) {
-        const int64_t count = std::min(step, slices - at);
-        for (int64_t row = 0; row < block.rows; ++row) {
-          float* out = sums + row * width;
-          const float* factors = x + row * depth;
-          if (dots) {
-            loops.dotColumns(out + at, factors, block.b.from(k, at), depth, count);
-          } else {
-            loops.combineRows(out, factors + at, block.b.from(k + at, 0), count, block.columns);
-          }
-        }
-      }
-    }
-    storeSums(block, sums, width);
   }
 }
 

@@ -1,4 +1,4 @@
-// The ways to multiply two float matrices on one thread. matmul.cc chooses among them.
+// The ways to multiply two float matrices. matmul.cc chooses among them.
 #pragma once
 
 #include <cstdint>
@@ -26,9 +26,12 @@ struct Product {
 
   // The product that gives the block of the result at (row, column), cut to the result's edges.
   Product block(int64_t row, int64_t column, int64_t height, int64_t width) const;
+
+  // Casts finished sums into `out`.
+  void store(const float* sums, int64_t stride) const;
 };
 
-// For all of these, no size is 0.
+// For all of these, no size is 0. All but the last run on the calling thread.
 
 // Packs `b`, and streams the rows of `a` past it.
 void multiplyPacked(const Loops& loops, const Product& product);
@@ -46,5 +49,10 @@ void multiplyUnpacked(const Loops& loops, const Product& product);
 // Packs nothing. Needs contiguous rows or columns in `b`.
 constexpr int64_t kFewRows = 4;
 void multiplyFewRows(const Loops& loops, const Product& product);
+
+// The same, on all threads, for a `b` with contiguous rows that are too short to divide well. Each
+// thread reads whole rows instead, and the partial sums are added at the end.
+constexpr int64_t kShortColumns = 8192;
+void multiplyFewRowsByDepth(const Loops& loops, const Product& product);
 
 }  // namespace md::cpu

@@ -51,8 +51,16 @@ struct BlockProduct {
 // The floats in the widest vector of any instruction set.
 constexpr int64_t kMaxLanes = 16;
 
+// The lines of `b` that a product with one row reads side by side. Memory is fastest with several
+// streams in flight.
+constexpr int kStreams = 8;
+
 // A row of the elementwise table. `out` may be an input.
 using MapLoop = void (*)(void* out, const void* a, const void* b, int64_t count);
+
+// out[columns] += x[depth] b[depth, columns].
+using RowLoop = void (*)(float* out, const float* x, const Matrix& b, int64_t depth,
+                         int64_t columns, bool fetchAhead);
 
 struct Loops {
   const char* name;
@@ -80,9 +88,8 @@ struct Loops {
   // Needs room for `depth` times `columns`, rounded up to kMaxLanes.
   void (*pack)(float* packed, const Matrix& b, int64_t depth, int64_t columns);
   void (*multiply)(const BlockProduct& product);
-  // out[columns] += x[depth] b[depth, columns], where b's columns, or its rows, are contiguous.
-  void (*dotColumns)(float* out, const float* x, const Matrix& b, int64_t depth, int64_t columns);
-  void (*combineRows)(float* out, const float* x, const Matrix& b, int64_t depth, int64_t columns);
+  RowLoop dotColumns;   // For contiguous columns in `b`.
+  RowLoop combineRows;  // For contiguous rows.
 
   // Each writes `blocks` whole random blocks, starting with number `first`.
   void (*uniform)(float* out, uint64_t seed, uint64_t draw, int64_t first, int64_t blocks,

@@ -65,6 +65,12 @@ Method chooseMethod(const Loops& loops, const Product& product) {
   return {multiplyPacked, loops.panelWidth, 4};
 }
 
+bool dividesByDepth(const Product& product) {
+  const double work = static_cast<double>(product.columns) * static_cast<double>(product.depth);
+  return isFloat(product.dtype()) && product.rows <= kFewRows && product.b.columnStride == 1 &&
+         product.columns <= kShortColumns && product.depth >= 256 && work >= kProductGrain;
+}
+
 Matrix lastMatrix(const Operand& view) {
   return {view.data, view.dtype, view.strides[view.rank - 2], view.strides[view.rank - 1]};
 }
@@ -128,6 +134,10 @@ void matmul(const Launch& launch) {
   if (first.columns == 1 && first.bias == nullptr) transposeColumn(first, batch);
 
   const Loops& inner = loops();
+  if (batch.count == 1 && dividesByDepth(first)) {
+    multiplyFewRowsByDepth(inner, first);
+    return;
+  }
   const Method method = chooseMethod(inner, first);
   // Reading `b` takes about as long as multiplying eight rows by it.
   const double grains = static_cast<double>(first.rows + 8) * static_cast<double>(first.columns) *

@@ -108,11 +108,9 @@ inline void multiply(const BlockProduct& product) {
   }
 }
 
-// A product with one row is bound by memory, which is fastest with several streams in flight.
-constexpr int kStreams = 4;
-
 template <typename Stored>
-void dotStored(float* out, const float* x, const Matrix& b, int64_t depth, int64_t columns) {
+void dotStored(float* out, const float* x, const Matrix& b, int64_t depth, int64_t columns,
+               bool fetchAhead) {
   const int64_t stride = b.columnStride;
   for (int64_t column = 0; column < columns; column += kStreams) {
     const int64_t count = std::min<int64_t>(kStreams, columns - column);
@@ -128,7 +126,7 @@ void dotStored(float* out, const float* x, const Matrix& b, int64_t depth, int64
       MD_UNROLL
       for (int s = 0; s < kStreams; ++s) {
         sums[s] += load(x + k) * load(streams[s] + k);
-        prefetch(streams[s], kStreams * stride + k);
+        if (fetchAhead) prefetch(streams[s], kStreams * stride + k);
       }
     }
     MD_UNROLL
@@ -142,16 +140,16 @@ void dotStored(float* out, const float* x, const Matrix& b, int64_t depth, int64
   }
 }
 
-inline void dotColumns(float* out, const float* x, const Matrix& b, int64_t depth,
-                       int64_t columns) {
-  if (b.dtype == DType::kFloat32) dotStored<float>(out, x, b, depth, columns);
-  if (b.dtype == DType::kFloat16) dotStored<Half>(out, x, b, depth, columns);
-  if (b.dtype == DType::kBFloat16) dotStored<BFloat16>(out, x, b, depth, columns);
+inline void dotColumns(float* out, const float* x, const Matrix& b, int64_t depth, int64_t columns,
+                       bool fetchAhead) {
+  if (b.dtype == DType::kFloat32) dotStored<float>(out, x, b, depth, columns, fetchAhead);
+  if (b.dtype == DType::kFloat16) dotStored<Half>(out, x, b, depth, columns, fetchAhead);
+  if (b.dtype == DType::kBFloat16) dotStored<BFloat16>(out, x, b, depth, columns, fetchAhead);
 }
 
 template <int kRows, typename Stored>
-MD_INLINE void addRows(float* out, const float* x, const Stored* b, int64_t stride,
-                       int64_t columns) {
+MD_INLINE void addRows(float* out, const float* x, const Stored* b, int64_t stride, int64_t columns,
+                       bool fetchAhead) {
   float factors[kRows];
   std::copy_n(x, kRows, factors);
   for (int64_t i = 0; i < columns; i += kLanes) {
@@ -160,28 +158,29 @@ MD_INLINE void addRows(float* out, const float* x, const Stored* b, int64_t stri
     MD_UNROLL
     for (int r = 0; r < kRows; ++r) {
       total += factors[r] * loadUpTo(b + r * stride + i, left);
-      prefetch(b, (r + kRows) * stride + i);
+      if (fetchAhead) prefetch(b, (r + kRows) * stride + i);
     }
     storeUpTo(out + i, loadUpTo(out + i, left) + total, left);
   }
 }
 
 template <typename Stored>
-void combineStored(float* out, const float* x, const Matrix& b, int64_t depth, int64_t columns) {
+void combineStored(float* out, const float* x, const Matrix& b, int64_t depth, int64_t columns,
+                   bool fetchAhead) {
   const auto* rows = static_cast<const Stored*>(b.data);
   int64_t k = 0;
   for (; k + kStreams <= depth; k += kStreams) {
-    addRows<kStreams>(out, x + k, rows + k * b.rowStride, b.rowStride, columns);
+    addRows<kStreams>(out, x + k, rows + k * b.rowStride, b.rowStride, columns, fetchAhead);
   }
   for (; k < depth; ++k)
-    addRows<1>(out, x + k, rows + k * b.rowStride, b.rowStride, columns);
+    addRows<1>(out, x + k, rows + k * b.rowStride, b.rowStride, columns, fetchAhead);
 }
 
-inline void combineRows(float* out, const float* x, const Matrix& b, int64_t depth,
-                        int64_t columns) {
-  if (b.dtype == DType::kFloat32) combineStored<float>(out, x, b, depth, columns);
-  if (b.dtype == DType::kFloat16) combineStored<Half>(out, x, b, depth, columns);
-  if (b.dtype == DType::kBFloat16) combineStored<BFloat16>(out, x, b, depth, columns);
+inline void combineRows(float* out, const float* x, const Matrix& b, int64_t depth, int64_t columns,
+                        bool fetchAhead) {
+  if (b.dtype == DType::kFloat32) combineStored<float>(out, x, b, depth, columns, fetchAhead);
+  if (b.dtype == DType::kFloat16) combineStored<Half>(out, x, b, depth, columns, fetchAhead);
+  if (b.dtype == DType::kBFloat16) combineStored<BFloat16>(out, x, b, depth, columns, fetchAhead);
 }
 
 }  // namespace
