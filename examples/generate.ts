@@ -21,7 +21,7 @@ async function main(): Promise<void> {
   if (!/^[1-9]\d*$/.test(values.tokens)) {
     throw new Error(`--tokens cannot be '${values.tokens}'. Give a whole number from 1 up.`);
   }
-  const prompt = positionals.join(' ') || 'The best way to learn a language is';
+  const prompt = positionals.join(' ') || 'Once upon a time';
 
   const folder = await modelFolder(values.model);
   const tokenizer = loadTokenizer(folder);

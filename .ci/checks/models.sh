@@ -4,7 +4,10 @@ set -euo pipefail
 
 MODULE_DEVICE_PYTHON=$MODULE_DEVICE_TOOLS/venv/bin/python node .ci/compare-models.js
 
-node out/examples/similarity.js --device cpu | tee /dev/stderr |
-  sed -n 2p | grep 'no room left on the GPU' >/dev/null
-node out/examples/generate.js --device cpu --tokens 8 'Once upon a' | tee /dev/stderr |
-  grep '^Once upon a time' >/dev/null
+ranking=$(node out/examples/similarity.js --device cpu)
+echo "$ranking"
+[[ $(sed -n 2p <<<"$ranking") == *'no room left on the GPU'* ]]
+
+story=$(node out/examples/generate.js --device cpu --tokens 8 'Once upon a')
+echo "$story"
+[[ $story == 'Once upon a time'* ]]
