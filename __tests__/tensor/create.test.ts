@@ -16,6 +16,15 @@ import { DTYPES, sizeOf } from '../../src/core/dtype';
 import { describeEachDevice, describeEachGpu } from '../support/devices';
 
 describeEachDevice('making tensors', (device) => {
+  test.each(DTYPES)('fills a large %s tensor, whether or not it is whole words long', (dtype) => {
+    for (const length of [20_000, 20_001]) {
+      for (const value of dtype === 'bool' ? [0, 1] : [0, 3]) {
+        const filled = full([length], value, { dtype, device }).to('float32');
+        expect(new Set(filled.toArray() as number[])).toEqual(new Set([value]));
+      }
+    }
+  });
+
   test('copies numbers and nested arrays as float32', () => {
     const matrix = tensor(
       [

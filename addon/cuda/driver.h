@@ -88,6 +88,7 @@ constexpr unsigned kHostAllocDeviceMap = 2;
   X(cuMemcpyDtoDAsync_v2, DevicePointer, DevicePointer, size_t, StreamHandle)                   \
   X(cuMemcpyPeerAsync, DevicePointer, ContextHandle, DevicePointer, ContextHandle, size_t,      \
     StreamHandle)                                                                               \
+  X(cuMemsetD32Async, DevicePointer, unsigned, size_t, StreamHandle)                            \
   X(cuStreamCreate, StreamHandle*, unsigned)                                                    \
   X(cuStreamDestroy_v2, StreamHandle)                                                           \
   X(cuStreamSynchronize, StreamHandle)                                                          \

@@ -67,6 +67,27 @@ bool groupIntoRuns(Layout<N>& layout, const Operand* operands, int64_t length) {
   return true;
 }
 
+// Leaves a large fill to the driver if it is one 32-bit word repeated. Our kernel allows any
+// strides, and pays for that with each element.
+bool queueAsMemset(ComputeContext& context, const CopyParameters& p) {
+  constexpr int kWordSize = sizeof(uint32_t);
+  constexpr int64_t kLeastBytes = 16384;
+  const int64_t bytes = p.layout.count * p.size;
+  const bool dense = p.layout.rank == 1 && p.layout.strides[0][0] == 1;
+  if (!dense || bytes < kLeastBytes) return false;
+
+  uint64_t pattern = p.in.constant;
+  for (int size = p.size; size < 2 * kWordSize; size *= 2) {
+    pattern |= pattern << (8 * size);
+  }
+  const auto word = static_cast<uint32_t>(pattern);
+  const auto address = reinterpret_cast<DevicePointer>(p.out);
+  if (pattern >> 32 != word || address % kWordSize != 0 || bytes % kWordSize != 0) return false;
+  MD_CUDA_CALL(context.driver(), cuMemsetD32Async, address, word, bytes / kWordSize,
+               context.computeStream());
+  return true;
+}
+
 template <typename Step>
 void queueOptimizer(ComputeContext& context, const char* entry, const Launch& launch) {
   const Operand* operands = launch.operands;
@@ -94,6 +115,7 @@ void queueCopy(ComputeContext& context, const Operand& out, const Operand& in) {
 
   CopyParameters p{out.data, storedSource(in, out.dtype), layout, 0};
   p.size = static_cast<int>(sizeOf(out.dtype));
+  if (!isView(in) && queueAsMemset(context, p)) return;
   if (isView(in) && groupIntoRuns(p.layout, operands, kMaxCopySize / p.size)) p.size = kMaxCopySize;
   queue(context, {ptx::copy, "copyBits"}, coverThreads(p.layout.count), p);
 }

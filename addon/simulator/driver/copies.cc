@@ -136,6 +136,9 @@ CUresult fill(CUdeviceptr address, Value value, uint64_t count, CUstream handle)
     require(address % sizeof(Value) == 0, CUDA_ERROR_INVALID_VALUE, "the address is misaligned");
     require(count <= UINT64_MAX / sizeof(Value), CUDA_ERROR_INVALID_VALUE, "the count overflows");
     const End target = deviceEnd(*stream->context, address, count * sizeof(Value));
+    // A real driver fills memory with a kernel of its own.
+    Machine& machine = *stream->context->machine;
+    machine.admit(kSimLaunch);
 
     Work work;
     work.uses.push_back(target.allocation);
@@ -144,6 +147,7 @@ CUresult fill(CUdeviceptr address, Value value, uint64_t count, CUstream handle)
       std::fill_n(first, count, stored);
     };
     enqueue(lock, stream, std::move(work));
+    ++machine.stats.launches;
   });
 }
 
