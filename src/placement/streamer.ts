@@ -1,18 +1,17 @@
 /** Fetches offloaded weights for each `forward`, and the next module's while that one computes. */
 import type { Device } from '../core/device';
 import { OutOfMemoryError } from '../core/errors';
-import { native } from '../native/addon';
 import type { Backend } from '../runtime/backend';
 import { availableBytes, backendFor } from '../runtime/devices';
-import { Shipment, type Order } from '../runtime/shipment';
+import type { Order, Shipment } from '../runtime/shipment';
 import type { Tensor } from '../tensor/tensor';
 import { publishTransfer } from '../tensor/transfer';
 import { whileBusy } from '../module/claims';
 import type { ModuleState } from '../module/state';
-import { memoryOf } from './capacity';
 import { footprintOf } from './footprint';
 import { Loan } from './loan';
 import { isGpu } from './places';
+import { StreamingRoom } from './streaming-room';
 
 /** A module, and the offloaded weights that its `forward` uses. */
 export interface Cargo {
@@ -56,12 +55,15 @@ export class Streamer {
   private pass: Cargo[] | undefined;
   /** How far along the route that call has come. */
   private position = 0;
+  private readonly room: StreamingRoom;
 
   constructor(
     private readonly limits: StreamingLimits,
     /** The order in which fetches are expected: the tree's at first, and then the last pass's. */
     private route: readonly Cargo[],
-  ) {}
+  ) {
+    this.room = new StreamingRoom(limits.device, limits.largestFetch);
+  }
 
   /** Runs the root's `forward`. Only within it is a next module sure to come, and so fetched ahead. */
   runPass<T>(action: () => T): T {
@@ -69,7 +71,7 @@ export class Streamer {
     const pass: Cargo[] = (this.pass = []);
     this.position = 0;
     try {
-      const result = action();
+      const result = this.room.keptFree(action);
       this.route = pass;
       return result;
     } finally {
@@ -100,20 +102,20 @@ export class Streamer {
       );
     } finally {
       this.heldBytes -= bytes;
-      this.giveBack(shipment);
+      this.room.giveBack(shipment);
     }
   }
 
   private fetch(cargo: Cargo, orders: readonly Order[]): Shipment {
     const startedAt = performance.now();
     if (this.prefetch?.cargo !== cargo) this.dropPrefetch();
-    const shipment = this.finishPrefetch() ?? this.newShipment();
+    const shipment = this.finishPrefetch() ?? this.room.newShipment();
     try {
       // This copies only what the prefetch did not bring, or what has been written to since.
       shipment.replaceOrders(orders);
       shipment.deliver();
     } catch (error) {
-      this.giveBack(shipment);
+      this.room.giveBack(shipment);
       if (!(error instanceof OutOfMemoryError)) throw error;
       throw new OutOfMemoryError(
         error,
@@ -140,14 +142,14 @@ export class Streamer {
     const backend = backendFor(this.limits.device);
     if (isGpu(backend.device) && bytes > availableBytes(backend)) return;
 
-    const shipment = this.newShipment();
+    const shipment = this.room.newShipment();
     try {
       shipment.replaceOrders([...orders.values()]);
       this.prefetch = { cargo, backend, shipment, wait: shipment.startDelivery() };
       backend.spares.add(this.dropPrefetch);
     } catch {
       // A fault that lasts is reported by the fetch itself, if the weights turn out to be needed.
-      this.giveBack(shipment);
+      this.room.giveBack(shipment);
     }
   }
 
@@ -162,14 +164,14 @@ export class Streamer {
       return prefetch.shipment;
     } catch {
       // As above.
-      this.giveBack(prefetch.shipment);
+      this.room.giveBack(prefetch.shipment);
       return undefined;
     }
   }
 
   private readonly dropPrefetch = (): void => {
     const shipment = this.finishPrefetch();
-    if (shipment) this.giveBack(shipment);
+    if (shipment) this.room.giveBack(shipment);
   };
 
   private bytesFor(orders: ReadonlyMap<Tensor, Order>): number {
@@ -177,34 +179,5 @@ export class Streamer {
       Array.from(orders.values(), ({ view }) => view),
       this.limits.device,
     );
-  }
-
-  /**
-   * The GPU, if it is so full that the next fetch may need the very memory that this one has. A small
-   * activation in a segment of that memory would pin it, so there streamed weights share no segment
-   * and leave none in the cache. That is slower, since the driver then allocates for every fetch.
-   */
-  private crowdedGpu(): Backend | undefined {
-    const { device, largestFetch } = this.limits;
-    if (!isGpu(device)) return undefined;
-    try {
-      const backend = backendFor(device);
-      return memoryOf(backend).free < 2 * largestFetch ? backend : undefined;
-    } catch {
-      // A GPU that is lost or gone fails the next copy, and must not hide an earlier error here.
-      return undefined;
-    }
-  }
-
-  private newShipment(): Shipment {
-    const shipment = new Shipment([]);
-    shipment.isTight = this.crowdedGpu() !== undefined;
-    return shipment;
-  }
-
-  private giveBack(shipment: Shipment): void {
-    shipment.release();
-    const backend = this.crowdedGpu();
-    if (backend) backend.call(() => native().emptyCache(backend.id));
   }
 }

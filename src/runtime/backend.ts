@@ -8,6 +8,8 @@ import { MemoryPressure } from './reclaim';
 export class Backend {
   /** Set when the simulation that the device belonged to has ended. */
   closed = false;
+  /** While set, no allocation on a GPU takes spare room, because something else needs all of it. */
+  isTight = false;
   readonly pressure: MemoryPressure;
   /** Each frees memory that was taken only for speed, such as weights fetched ahead of need. */
   readonly spares = new Set<() => void>();

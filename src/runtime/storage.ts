@@ -110,7 +110,7 @@ export class Storage {
 
 function tryAllocate(backend: Backend, nbytes: number, tight: boolean): BufferId {
   try {
-    return native().allocate(backend.id, nbytes, tight);
+    return native().allocate(backend.id, nbytes, tight || backend.isTight);
   } catch (error) {
     throw backend.translate(error);
   }
