@@ -8,9 +8,9 @@ const { loadTokenizer } = require('../out/examples/models/pretrained');
 
 const MIB = 2 ** 20;
 
-/** Few, since the simulator interprets every kernel. The second token uses the cache. */
+/** Few, since the simulator interprets every kernel. All but the first use the cache. */
 const PROMPT = 'Once upon';
-const TOKENS = 2;
+const TOKENS = 4;
 
 /** What the activations of so short a text may take on top of the weights. */
 const ACTIVATIONS = 2 * MIB;

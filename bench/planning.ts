@@ -16,16 +16,21 @@ const [FEW, MANY] = [1_000, 10_000];
 /** Ten times the tensors may take up to this many times as long: a quadratic planner takes 100. */
 const MOST_GROWTH = 20;
 
+/**
+ * Seconds for one plan. Small models take turns, as many as make up the large one: planning the same
+ * small one again and again would time the processor's cache, which a user's one call does not find warm.
+ */
 function timePlanning(
   tensors: number,
   optionsFor: (bytes: number) => InferDeviceMapOptions,
 ): number {
   const layers = tensors / 2;
-  const model = withEmptyWeights(
-    () => new Sequential(...Array.from({ length: layers }, () => new Linear(WIDTH, WIDTH))),
-  );
+  const build = () =>
+    new Sequential(...Array.from({ length: layers }, () => new Linear(WIDTH, WIDTH)));
+  const models = Array.from({ length: MANY / tensors }, () => withEmptyWeights(build));
   const options = optionsFor(layers * BYTES_PER_LAYER);
-  return timePerCall(() => inferDeviceMap(model, options), (2 * MANY) / tensors);
+  const planAll = () => models.map((model) => inferDeviceMap(model, options));
+  return timePerCall(planAll, 3) / models.length;
 }
 
 function rowFor(plan: string, optionsFor: (bytes: number) => InferDeviceMapOptions): Row {

@@ -13,6 +13,7 @@ import {
   withEmptyWeights,
   zeros,
 } from 'module-device';
+import { simulateCuda } from 'module-device/testing';
 import { expectClose, flatten } from '../support/close';
 import { useSimulation } from '../support/devices';
 import { useFolder } from '../support/files';
@@ -65,16 +66,29 @@ describe('an offloadDir', () => {
     expect([storedOn(model.to('meta')), files()]).toEqual([['meta', 'meta', 'meta'], []]);
   });
 
-  it('is left empty by a dispatch that fails, as is the GPU', async () => {
-    const model = stack(3);
-    using _failure = simulation().fail('copy');
-    await expect(dispatchModel(model, MAP, { offloadDir: folder() })).rejects.toThrow(/cuMemcpy/);
-    expect([files(), cuda.memoryAllocated(), storedOn(model)]).toEqual([
-      [],
-      0,
-      ['cpu', 'cpu', 'cpu'],
-    ]);
-  });
+  it.each(['allocate', 'copy'] as const)(
+    'is left empty, as are the GPUs, when any %s fails',
+    async (call) => {
+      using gpus = simulateCuda({ devices: 2, cacheMemory: false });
+      const model = stack(4);
+      const x = input();
+      const expected = run(model, x);
+      const attempt = async (after: number) => {
+        using _failure = gpus.fail(call, { after });
+        return await dispatchModel(model, { ...MAP, 3: 'cuda:1' }, { offloadDir: folder() }).catch(
+          () => undefined,
+        );
+      };
+
+      let failures = 0;
+      for (; !(await attempt(failures)); failures++) {
+        expect([files(), cuda.memoryReserved(0), cuda.memoryReserved(1)]).toEqual([[], 0, 0]);
+        expect(run(model, x)).toEqual(expected);
+      }
+      expect(failures).toBe(2);
+      expectClose(run(model, x), expected);
+    },
+  );
 
   it('is cleared at exit, and of what a killed process left', () => {
     const program = (end: string) => `

@@ -279,7 +279,8 @@ describe('a dispatch that is refused leaves the model unchanged', () => {
   });
 
   it('for a frozen module', async () => {
-    const model = new Sequential(Object.freeze(layer()) as Module);
+    const model = new Sequential(layer());
+    Object.freeze(model.at(0));
     await expect(dispatchModel(model, { '': 'cpu' })).rejects.toThrow(
       /'0' \(Linear\) cannot be wrapped/,
     );

@@ -114,6 +114,17 @@ describe.each(['cpu', 'disk'])('weights offloaded to %s', (place) => {
       expectClose(run(model, x), expected);
     });
 
+    it('are still where they rested when the GPU is lost in the middle of a call', async () => {
+      const module = new Custom((self, x) => {
+        simulation().loseContext();
+        return self.inner.forward(x);
+      });
+      const values = flatten(module.inner.weight);
+      const model = await behindLayer(module);
+      expect(thrownBy(() => run(model, input()))).toMatchObject({ deviceLost: true });
+      expect(flatten(module.cpu().inner.weight)).toEqual(values);
+    });
+
     it("give an error that names the weight and @noSplit when a parent reads a child's", async () => {
       const reader = new Custom((self, x) => x.matmul(self.inner.weight.transpose(0, 1)));
       const model = new Sequential(layer(), reader);
@@ -270,9 +281,9 @@ describe('fetching ahead', () => {
 
   it('learns the order of the calls', async () => {
     class Backwards extends Module {
-      layers = stack(3);
+      layers = new ModuleList([layer(), layer(), layer()]);
       forward(x: Tensor) {
-        return [...this.layers].reduceRight((y, next) => (next as Linear).forward(y), x);
+        return [...this.layers].reduceRight((y, next) => next.forward(y), x);
       }
     }
     using gpu = simulateCuda();
@@ -309,4 +320,11 @@ it('streams layers of mixed sizes through a GPU with little to spare, run after 
   await dispatchModel(model, inferDeviceMap(model, { maxMemory: { 0: budget } }));
   const results = [1, 2, 3].map(() => model.forward(x.cuda()));
   for (const result of results) expectClose(result, expected);
+});
+
+it('does not let activations strand the room that is reserved for streaming', async () => {
+  const model = new Sequential(layer(), new Linear(WIDTH, 64 * WIDTH, { bias: false }));
+  using _gpu = simulateCuda({ memory: 70 * LAYER });
+  await dispatchModel(model, { 0: 'cuda:0', 1: 'cpu' });
+  expect(model.forward(input()).shape).toEqual([1, 64 * WIDTH]);
 });

@@ -32,12 +32,12 @@ export function memoryOf(backend: Backend): { free: number; total: number } {
   return backend.call(() => native().memoryInfo(backend.id));
 }
 
-/** Garbage and the allocator's cache are given back first, if they could make a difference. */
-function freeOnGpu(backend: Backend, modelBytes: number): number {
-  const { free } = memoryOf(backend);
-  if (free > 2 * modelBytes || native().memoryStats(backend.id).reserved === 0) return free;
-  reclaimUnreachable();
-  backend.call(() => native().emptyCache(backend.id));
+/** Garbage and the allocator's cache are given back first, so that they count as free. */
+function freeOnGpu(backend: Backend): number {
+  if (native().memoryStats(backend.id).reserved > 0) {
+    reclaimUnreachable();
+    backend.call(() => native().emptyCache(backend.id));
+  }
   return memoryOf(backend).free;
 }
 
@@ -48,11 +48,7 @@ function usedGpus(budgets: Budgets | undefined): Device[] {
 }
 
 /** `current` is what the model holds now: that memory is the model's to use again. */
-export function capacityFor(
-  budgets: Budgets | undefined,
-  current: readonly View[],
-  modelBytes: number,
-): Capacity {
+export function capacityFor(budgets: Budgets | undefined, current: readonly View[]): Capacity {
   const roomOn = (backend: Backend, free: number) =>
     free +
     footprintOf(
@@ -62,7 +58,7 @@ export function capacityFor(
 
   const gpus = usedGpus(budgets).map((device) => {
     const backend = backendFor(device);
-    const free = freeOnGpu(backend, modelBytes);
+    const free = freeOnGpu(backend);
     const room = roomOn(backend, free);
     const budget = Math.min(room, budgets?.get(device) ?? Math.floor(room * WEIGHT_SHARE));
     return { device, budget, free };

@@ -6,7 +6,6 @@ import type { Storage } from '../runtime/storage';
 import type { View } from '../runtime/view';
 import type { Tensor } from '../tensor/tensor';
 import { tensorsKeepingDType } from '../module/plan';
-import type { TreeTensor } from '../module/tree';
 import { downwards, type Part } from './outline';
 
 /** As `kBlockGranule` in addon/cuda/direct_allocator.h. */
@@ -46,8 +45,12 @@ export function footprintOf(views: Iterable<View>, device: Device): number {
   return total;
 }
 
+function mayHaveCompanions({ gradient, followers }: Tensor): boolean {
+  return gradient !== undefined || followers !== undefined;
+}
+
 /** The gradient and the optimizer state, which go wherever the tensor is stored. */
-export function companionsOf({ gradient, followers = [] }: Tensor): Tensor[] {
+function companionsOf({ gradient, followers = [] }: Tensor): Tensor[] {
   const companions = [gradient, ...followers.map(strengthen)];
   return companions
     .filter((tensor) => tensor !== undefined)
@@ -63,7 +66,7 @@ export class Contents {
     private readonly dtype: DType | undefined,
     private readonly sources: ReadonlyMap<Tensor, View> = new Map(),
   ) {
-    this.keepingDType = tensorsKeepingDType(parts.flatMap(({ tensors }) => tensors));
+    this.keepingDType = tensorsKeepingDType(dtype ? parts.flatMap(({ tensors }) => tensors) : []);
   }
 
   /** Where the values come from. */
@@ -72,8 +75,8 @@ export class Contents {
   }
 
   dtypeOf(tensor: Tensor): DType {
-    const isCastable = isFloat(tensor.dtype) && !this.keepingDType.has(tensor);
-    return isCastable && this.dtype ? this.dtype : tensor.dtype;
+    const { dtype } = tensor;
+    return this.dtype && isFloat(dtype) && !this.keepingDType.has(tensor) ? this.dtype : dtype;
   }
 
   /** Whether the tensor can stay on a device with no copy. */
@@ -89,6 +92,7 @@ export class Contents {
 
   /** The same with their gradients and optimizer state. */
   residentBytes(tensors: readonly Tensor[], device: Device): number {
+    if (!tensors.some(mayHaveCompanions)) return this.streamedBytes(tensors, device);
     const companions = tensors.flatMap((tensor) =>
       companionsOf(tensor).map(({ view }) =>
         view === tensor.gradient?.view ? view.readAs(this.dtypeOf(tensor)) : view,
@@ -105,15 +109,10 @@ export interface Demand {
 }
 
 /** The largest first. Each includes what the modules above it have fetched and still hold. */
-export function demandsOf(
-  parts: readonly Part[],
-  hosted: ReadonlyMap<Part, readonly TreeTensor[]>,
-  streamedBytesOf: (tensors: Tensor[]) => number,
-): Demand[] {
+export function demandsOf(parts: readonly Part[], fetchedBy: (host: Part) => number): Demand[] {
   const demands: Demand[] = [];
   downwards<number>(parts, (host, above = 0) => {
-    const tensors = hosted.get(host)?.map(({ tensor }) => tensor);
-    const own = tensors ? streamedBytesOf(tensors) : 0;
+    const own = fetchedBy(host);
     if (own > 0) demands.push({ host, bytes: above + own });
     return above + own;
   });

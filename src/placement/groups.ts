@@ -2,19 +2,29 @@
 import type { Storage } from '../runtime/storage';
 import type { Tensor } from '../tensor/tensor';
 import type { Contents } from './footprint';
-import { downwards, upwards, type Part } from './outline';
+import { downwards, PerPart, upwards, type Part } from './outline';
 
 /** For each part, the outermost `@noSplit` module that it is, or is inside of. */
-export function unsplittableAround(parts: readonly Part[]): Map<Part, Part | undefined> {
+export function unsplittableAround(parts: readonly Part[]): PerPart<Part> {
   return downwards<Part>(
     parts,
     (part, above) => above ?? (part.state.settings.noSplit ? part : undefined),
   );
 }
 
+export function addTo<Key, Item>(lists: Map<Key, Item[]>, key: Key, item: Item): void {
+  const list = lists.get(key);
+  if (list) list.push(item);
+  else lists.set(key, [item]);
+}
+
 /** Disjoint sets of parts. */
 class Unions {
-  private readonly leaders = new Map<Part, Part>();
+  private readonly leaders: PerPart<Part>;
+
+  constructor(parts: readonly Part[]) {
+    this.leaders = new PerPart(parts);
+  }
 
   leaderOf(part: Part): Part {
     let leader = part;
@@ -37,10 +47,11 @@ class Unions {
 /**
  * In the order of each group's first weight. A module's own weights stay together, and with its first
  * child's, since its inputs meet both. So do those of a `@noSplit` module, and those that share storage.
+ * A tied weight comes once for each of its names.
  */
 export function groupWeights(parts: readonly Part[], contents: Contents): Tensor[][] {
   const unsplittable = unsplittableAround(parts);
-  const unions = new Unions();
+  const unions = new Unions(parts);
   upwards<Part>(parts, (part, firstBelow) => {
     if (part.weights.length === 0) return firstBelow.at(0);
     unions.join(part, firstBelow.at(0));
@@ -57,13 +68,15 @@ export function groupWeights(parts: readonly Part[], contents: Contents): Tensor
     }
   }
 
-  const groups = new Map<Part, Set<Tensor>>();
+  const groups: Tensor[][] = [];
+  const groupsByLeader = new PerPart<Tensor[]>(parts);
   for (const part of parts) {
     if (part.weights.length === 0) continue;
     const leader = unions.leaderOf(part);
-    const group = groups.get(leader) ?? new Set();
-    for (const { tensor } of part.weights) group.add(tensor);
-    groups.set(leader, group);
+    const group = groupsByLeader.get(leader) ?? [];
+    if (group.length === 0) groups.push(group);
+    for (const { tensor } of part.weights) group.push(tensor);
+    groupsByLeader.set(leader, group);
   }
-  return Array.from(groups.values(), (group) => [...group]);
+  return groups;
 }

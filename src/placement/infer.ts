@@ -10,8 +10,16 @@ import { stateOf } from '../module/state';
 import type { Tensor } from '../tensor/tensor';
 import { capacityFor, type Bin, type Capacity } from './capacity';
 import { Contents, demandsOf, type Demand } from './footprint';
-import { groupWeights, unsplittableAround } from './groups';
-import { hostedTensors, nameOf, outlineOf, upwards, type Part } from './outline';
+import { addTo, groupWeights, unsplittableAround } from './groups';
+import {
+  downwards,
+  type PerPart,
+  hostedTensors,
+  nameOf,
+  outlineOf,
+  upwards,
+  type Part,
+} from './outline';
 import { packEvenly, packInOrder, packWithStreaming, type Load, type Packing } from './packing';
 import { DISK, isGpu, parseMaxMemory, showExactly } from './places';
 import type { Budgets, MaxMemory, Place } from './places';
@@ -82,9 +90,8 @@ class Planner {
     budgets: Budgets | undefined,
   ) {
     this.groups = groupWeights(parts, contents);
-    const weights = this.groups.flat();
-    const current = weights.map(({ view }) => view);
-    this.capacity = capacityFor(budgets, current, contents.streamedBytes(weights, CPU));
+    const current = this.groups.flat().map(({ view }) => view);
+    this.capacity = capacityFor(budgets, current);
 
     // Caches in fields follow their modules and are never offloaded, so every device allows for them.
     const caches = looseTensorsOf(parts).map(({ tensor }) => tensor);
@@ -122,19 +129,15 @@ class Planner {
   }
 
   private offload(): { packing: Packing; streamer: Device } {
-    const { parts, groups, contents, bins } = this;
-    const unsplittable = unsplittableAround(parts);
-    const hosted = hostedTensors(parts, (part) => unsplittable.get(part) !== undefined);
-    const groupOf = new Map(
-      groups.flatMap((group, index) => group.map((tensor) => [tensor, index])),
-    );
-
-    const demandsUnder = (packing: Packing): Demand[] => {
-      const isOffloaded = (tensor: Tensor) => !packing[groupOf.get(tensor) ?? -1];
-      return demandsOf(parts, hosted, (tensors) =>
-        contents.streamedBytes(tensors.filter(isOffloaded), bins[0].device),
+    const { parts, bins } = this;
+    const shares = this.sharesByHost();
+    const demandsUnder = (packing: Packing): Demand[] =>
+      demandsOf(parts, (host) =>
+        (shares.get(host) ?? []).reduce(
+          (sum, { group, bytes }) => (packing[group] ? sum : sum + bytes),
+          0,
+        ),
       );
-    };
     const result = packWithStreaming(this.loads, bins, (packing) => {
       const demands = demandsUnder(packing);
       return [demands.at(0)?.bytes ?? 0, demands.at(1)?.bytes ?? 0];
@@ -149,6 +152,27 @@ class Planner {
         `but the largest budget, on ${device}, has room for ${showExactly(budget)}. ` +
         `Raise it, free memory there, use dtype 'float16'${orElse}.`,
     );
+  }
+
+  /** What each `forward` would fetch of each group, if that group were offloaded. */
+  private sharesByHost(): PerPart<{ group: number; bytes: number }[]> {
+    const { parts, groups, contents, bins } = this;
+    const unsplittable = unsplittableAround(parts);
+    const hosted = hostedTensors(parts, (part) => unsplittable.get(part) !== undefined);
+    const groupOf = new Map<Tensor, number>();
+    groups.forEach((group, index) => group.forEach((tensor) => groupOf.set(tensor, index)));
+
+    return downwards(parts, (host) => {
+      const byGroup = new Map<number, Tensor[]>();
+      for (const { tensor } of hosted.get(host) ?? []) {
+        const group = groupOf.get(tensor);
+        if (group !== undefined) addTo(byGroup, group, tensor);
+      }
+      return Array.from(byGroup, ([group, tensors]) => ({
+        group,
+        bytes: contents.streamedBytes(tensors, bins[0].device),
+      }));
+    });
   }
 
   /** What is offloaded rests on the CPU while there is room, and then on disk. */

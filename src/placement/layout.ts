@@ -5,7 +5,7 @@ import { showBytes } from '../core/size';
 import type { ModuleState } from '../module/state';
 import type { TreeTensor } from '../module/tree';
 import type { Tensor } from '../tensor/tensor';
-import { downwards, hostedTensors, upwards, type Part } from './outline';
+import { downwards, hostedTensors, upwards, type Part, type PerPart } from './outline';
 import { isGpu, type Place } from './places';
 
 type Entries = ReadonlyMap<string, Place>;
@@ -36,11 +36,11 @@ export class Layout {
   /** Where each weight rests. */
   readonly places = new Map<Tensor, Place>();
   /** The tensors that each part's `forward` uses. */
-  readonly hosted: ReadonlyMap<Part, readonly TreeTensor[]>;
+  readonly hosted: PerPart<TreeTensor[]>;
   /** Where each module computes, and so keeps `_dummy` and its caches. */
   private readonly homes = new Map<ModuleState, Device>();
   /** The place that each part's nearest entry gives it. */
-  private readonly mapped: ReadonlyMap<Part, Place | undefined>;
+  private readonly mapped: PerPart<Place>;
 
   constructor(
     private readonly operation: string,

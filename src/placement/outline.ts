@@ -5,6 +5,8 @@ import { checkedModulesOf, joinPath, tensorsOf, type TreeTensor } from '../modul
 
 /** A module under one of its paths. A shared module makes several parts. */
 export interface Part {
+  /** Its position in the outline. */
+  readonly index: number;
   readonly state: ModuleState;
   readonly path: string;
   readonly parent: Part | undefined;
@@ -15,6 +17,10 @@ export interface Part {
   readonly weights: readonly TreeTensor[];
 }
 
+function takesMemory({ tensor }: TreeTensor): boolean {
+  return tensor.numel > 0;
+}
+
 /** Parents first, so the root is the first. */
 export function outlineOf(root: ModuleState): Part[] {
   checkedModulesOf(root);
@@ -22,9 +28,9 @@ export function outlineOf(root: ModuleState): Part[] {
 
   const visit = (state: ModuleState, path: string, parent: Part | undefined): Part => {
     const tensors = tensorsOf([{ state, path }]);
-    const weights = tensors.filter(({ tensor }) => tensor.numel > 0);
+    const weights = tensors.every(takesMemory) ? tensors : tensors.filter(takesMemory);
     const children: Part[] = [];
-    const part = { state, path, parent, children, tensors, weights };
+    const part = { index: parts.length, state, path, parent, children, tensors, weights };
     parts.push(part);
     for (const field of state.fields.values()) {
       if (field.kind !== 'child') continue;
@@ -41,12 +47,29 @@ export function nameOf({ state, path }: Part): string {
   return path === '' ? `the whole ${state.className}` : `'${path}' (${state.className})`;
 }
 
+/** A value for each part of one outline. It is a fraction of the cost of a Map. */
+export class PerPart<T> {
+  private readonly values: (T | undefined)[];
+
+  constructor(parts: readonly Part[]) {
+    this.values = new Array<T | undefined>(parts.length);
+  }
+
+  get(part: Part): T | undefined {
+    return this.values[part.index];
+  }
+
+  set(part: Part, value: T | undefined): void {
+    this.values[part.index] = value;
+  }
+}
+
 /** Gives each part a value that follows from its parent's. */
 export function downwards<T>(
   parts: readonly Part[],
   valueOf: (part: Part, ofParent: T | undefined) => T | undefined,
-): Map<Part, T | undefined> {
-  const values = new Map<Part, T | undefined>();
+): PerPart<T> {
+  const values = new PerPart<T>(parts);
   for (const part of parts) values.set(part, valueOf(part, part.parent && values.get(part.parent)));
   return values;
 }
@@ -55,8 +78,8 @@ export function downwards<T>(
 export function upwards<T>(
   parts: readonly Part[],
   valueOf: (part: Part, ofChildren: T[]) => T | undefined,
-): Map<Part, T | undefined> {
-  const values = new Map<Part, T | undefined>();
+): PerPart<T> {
+  const values = new PerPart<T>(parts);
   for (const part of parts.toReversed()) {
     const ofChildren = part.children.map((child) => values.get(child));
     values.set(
@@ -89,13 +112,13 @@ function canHost({ state }: Part): boolean {
 export function hostedTensors(
   parts: readonly Part[],
   isWhole: (part: Part) => boolean,
-): Map<Part, TreeTensor[]> {
+): PerPart<TreeTensor[]> {
   const hosts = downwards<Part>(parts, (part, above) => {
     if (above && isWhole(above)) return above;
     return canHost(part) ? part : above;
   });
 
-  const hosted = new Map<Part, TreeTensor[]>();
+  const hosted = new PerPart<TreeTensor[]>(parts);
   for (const part of parts) {
     if (part.tensors.length === 0) continue;
     const host = hosts.get(part) ?? part;

@@ -18,7 +18,7 @@ export type Place = Device | typeof DISK;
 /** A parsed `MaxMemory`, in bytes. */
 export type Budgets = ReadonlyMap<Place, number>;
 
-export function isGpu(place: Place | undefined): place is Device {
+export function isGpu(place: Place | undefined): place is Device & { type: 'cuda' } {
   return place !== DISK && place?.type === 'cuda';
 }
 
@@ -30,7 +30,7 @@ export function showExactly(bytes: number): string {
 function parsePlace(caller: string, subject: string, spec: unknown): Place {
   if (typeof spec === 'string' && spec.trim().toLowerCase() === DISK) return DISK;
   const device = parseDevice(spec);
-  if (device === CPU || isGpu(device)) return device as Device;
+  if (device === CPU || isGpu(device)) return device;
   throw new TypeError(
     `${caller}: ${subject} ${show(spec)}, which is no device for weights. ` +
       `Use 'cuda:N', 'cpu' or 'disk'.`,

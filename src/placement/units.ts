@@ -91,7 +91,7 @@ class Unit implements Dispatch, Cargo {
 function unitParts({ parts, entries, hosted }: Layout): Part[] {
   return parts.filter(
     (part) =>
-      !part.parent || (hasForward(part.state) && (entries.has(part.path) || hosted.has(part))),
+      !part.parent || (hasForward(part.state) && (entries.has(part.path) || hosted.get(part))),
   );
 }
 

@@ -4,6 +4,7 @@ import { backendFor } from '../runtime/devices';
 import type { Tensor } from '../tensor/tensor';
 import { memoryOf } from './capacity';
 import { demandsOf, type Contents, type Demand } from './footprint';
+import { addTo } from './groups';
 import type { Layout } from './layout';
 import { nameOf } from './outline';
 import { DISK, isGpu, showExactly, type Budgets, type Place } from './places';
@@ -20,11 +21,7 @@ export class Usage {
     contents: Contents,
   ) {
     const tensorsAt = new Map<Place, Tensor[]>();
-    for (const [tensor, place] of layout.places) {
-      const tensors = tensorsAt.get(place) ?? [];
-      tensors.push(tensor);
-      tensorsAt.set(place, tensors);
-    }
+    for (const [tensor, place] of layout.places) addTo(tensorsAt, place, tensor);
     for (const [place, tensors] of tensorsAt) {
       const bytes =
         place === DISK
@@ -33,12 +30,11 @@ export class Usage {
       this.resident.set(place, bytes);
     }
 
-    const demands = demandsOf(layout.parts, layout.hosted, (tensors) =>
-      contents.streamedBytes(
-        tensors.filter((tensor) => layout.isOffloaded(tensor)),
-        layout.main,
-      ),
-    );
+    const demands = demandsOf(layout.parts, (host) => {
+      const hosted = layout.hosted.get(host)?.map(({ tensor }) => tensor) ?? [];
+      const offloaded = hosted.filter((tensor) => layout.isOffloaded(tensor));
+      return contents.streamedBytes(offloaded, layout.main);
+    });
     this.peak = demands.at(0);
   }
 
