@@ -324,7 +324,7 @@ it('streams layers of mixed sizes through a GPU with little to spare, run after 
 
 it('does not let activations strand the room that is reserved for streaming', async () => {
   const model = new Sequential(layer(), new Linear(WIDTH, 64 * WIDTH, { bias: false }));
-  using _gpu = simulateCuda({ memory: 70 * LAYER });
-  await dispatchModel(model, { 0: 'cuda:0', 1: 'cpu' });
+  using _gpu = simulateCuda({ memory: 68 * LAYER });
+  await dispatchModel(model, inferDeviceMap(model, { maxMemory: { 0: 64 * LAYER } }));
   expect(model.forward(input()).shape).toEqual([1, 64 * WIDTH]);
 });
