@@ -14,6 +14,7 @@
 #include "cpu/cpu.h"
 #include "cuda/gpu.h"
 #include "kernels/catalog.h"
+#include "kernels/elementwise.h"
 #include "runtime/runtime.h"
 #include "simulator/control.h"
 
@@ -231,6 +232,22 @@ void allocateAndFreeAtRandom(Rig& rig) {
   }
 }
 
+// Each launch reads what other threads of the pool wrote in the one before, while the pool is
+// resized, and contended for by the other runtime's thread.
+void shareTheThreadPool(Rig& /*rig*/) {
+  constexpr int kRounds = 200;
+  std::vector<float> values(100003);
+  const auto count = static_cast<int64_t>(values.size());
+  const Operand view{Operand::Kind::kView, DType::kFloat32, 1, values.data(), 0, {count}, {1}};
+  const Operand one{Operand::Kind::kConstant, DType::kFloat32, 0, nullptr, 1, {}, {}};
+  for (int round = 0; round < kRounds; round++) {
+    cpu::setThreadCount(2 + round % 3);
+    cpu::launch({Kernel::kElementwise, kFunctionAdd, {view, view, one}, {}});
+  }
+  cpu::setThreadCount(4);
+  check(std::count(values.begin(), values.end(), kRounds) == count, "every task ran once");
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -239,8 +256,8 @@ int main(int argc, char** argv) {
 
   // Two runtimes side by side, as in two worker threads. One has a cache and peer access.
   const auto runAll = [driver = argv[1]](bool isFullyFeatured) {
-    for (const auto scenario : {copyOnEveryRouteAtOnce, castFromAFile, failInMidCopy, stopInMidCopy,
-                                allocateAndFreeAtRandom}) {
+    for (const auto scenario : {shareTheThreadPool, copyOnEveryRouteAtOnce, castFromAFile,
+                                failInMidCopy, stopInMidCopy, allocateAndFreeAtRandom}) {
       Rig rig(driver, isFullyFeatured);
       scenario(rig);
     }
