@@ -173,6 +173,16 @@ describe('without yielding to the event loop', () => {
     expect([rig.floats(kept, 1), rig.floats(successor, 1), owner]).toEqual([[5], [6], {}]);
   });
 
+  test('a weak reference keeps its meaning when the dead ones around it are pruned', () => {
+    const target = {};
+    const live = addon().weaken(target);
+    const dead = (() => addon().weaken({}))();
+    collectGarbage();
+    for (let count = 0; count < 5000; count++) addon().weaken({});
+    expect(addon().strengthen(live)).toBe(target);
+    expect(addon().strengthen(dead)).toBeUndefined();
+  });
+
   test('a weak reference lets go of its target', () => {
     const target = {};
     const live = addon().weaken(target);

@@ -6,13 +6,12 @@
 #include "binding/errors.h"
 #include "binding/runtime_state.h"
 #include "binding/values.h"
+#include "binding/weak_table.h"
 #include "cpu/cpu.h"
 #include "kernels/catalog.h"
 
 namespace md::binding {
 namespace {
-
-constexpr napi_type_tag kWeakTag{0x6d6f64756c652d64, 0x7765616b2d726566};
 
 // Gives `value` to the collector, which deletes it with the handle, or when the thread ends.
 template <typename T>
@@ -70,16 +69,25 @@ Napi::Value useInstructionSet(const Napi::CallbackInfo& info) {
 }
 
 Napi::Value weaken(const Napi::CallbackInfo& info) {
-  const auto handle = makeOwner(info.Env(), std::make_unique<WeakReference>(asObject(info[0])));
-  handle.TypeTag(&kWeakTag);
-  return handle;
+  WeakTable& table = *static_cast<WeakTable*>(info.Data());
+  return Napi::Number::New(info.Env(), static_cast<double>(table.add(asObject(info[0]))));
 }
 
 Napi::Value strengthen(const Napi::CallbackInfo& info) {
-  require(info[0].IsExternal(), "expected a weak reference");
-  const auto handle = info[0].As<Napi::External<WeakReference>>();
-  require(handle.CheckTypeTag(&kWeakTag), "expected a weak reference");
-  return handle.Data()->target();
+  const WeakTable& table = *static_cast<WeakTable*>(info.Data());
+  const uint64_t id = asSize(info[0]);
+  require(table.hasIssued(id), "expected a weak reference");
+  return table.target(id);
+}
+
+void defineWeakReferences(Napi::Env env, Napi::Object exports) {
+  const auto table = makeOwner(env, std::make_unique<WeakTable>());
+  const Method methods[] = {{"weaken", guarded<weaken>}, {"strengthen", guarded<strengthen>}};
+  for (const Method& method : methods) {
+    const Napi::Function function = makeFunction(env, method.name, method.callback, table.Data());
+    hold(function, table);
+    exports.Set(method.name, function);
+  }
 }
 
 Napi::Array kernelNames(Napi::Env env) {
@@ -97,13 +105,12 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
       {"setThreadCount", guarded<setThreadCount>},
       {"instructionSets", guarded<instructionSets>},
       {"useInstructionSet", guarded<useInstructionSet>},
-      {"weaken", guarded<weaken>},
-      {"strengthen", guarded<strengthen>},
   };
   for (const Method& function : functions) {
     exports.Set(function.name, makeFunction(env, function.name, function.callback));
   }
   exports.Set("kernelNames", kernelNames(env));
+  defineWeakReferences(env, exports);
   defineCopyJob(env);
   return exports;
 }

@@ -21,7 +21,10 @@ export interface Addon {
   instructionSets(): string[];
   useInstructionSet(name: string): void;
 
-  /** A weak reference that, unlike `WeakRef`, does not hold its target to the end of the job. */
+  /**
+   * A weak reference that, unlike `WeakRef`, does not hold its target to the end of the job. It
+   * takes memory for as long as its target lives, so make one for each target and keep it.
+   */
   weaken<T extends object>(target: T): Weak<T>;
   strengthen<T extends object>(reference: Weak<T>): T | undefined;
 }
