@@ -24,6 +24,17 @@ for legacy in false true; do
   node program.mjs
 done
 
+# The published types need neither Node's typings, nor the DOM's, nor a newer library than the target.
+cat >bare.cts <<'END'
+import { ones, Sequential, type Module } from 'module-device';
+import { simulateCuda } from 'module-device/testing';
+using _simulation = simulateCuda();
+export const model: Module = new Sequential();
+export const values = Array.from(ones([1]).toTypedArray());
+END
+echo '{ "compilerOptions": { "lib": ["ES2022"], "types": [] }, "files": ["bare.cts"] }' >bare.json
+"$root/node_modules/.bin/tsc" --project bare.json --strict --module node16 --target es2022 --noEmit
+
 node --input-type=module --eval "
   import assert from 'node:assert';
   import { createRequire } from 'node:module';

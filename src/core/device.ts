@@ -1,4 +1,5 @@
 /** Names of devices. Whether one exists on this machine is the runtime's business. */
+import './ambient';
 import { inspect } from 'node:util';
 import { show } from './checks';
 

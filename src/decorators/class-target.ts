@@ -8,6 +8,9 @@ export interface ModuleClass<M extends Module = Module> {
   readonly name: string;
 }
 
+/** What a standard decorator gets. `ClassDecoratorContext` would refuse a private constructor. */
+export type ClassContext = Pick<ClassDecoratorContext, 'kind'>;
+
 export function checkModuleClass(decorator: string, target: unknown): ModuleClass {
   if (typeof target === 'function' && target.prototype instanceof Module) {
     return target;

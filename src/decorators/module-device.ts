@@ -12,20 +12,30 @@ import {
 import { DUMMY_NAME, findState, stateOf } from '../module/state';
 import { deviceOf, devicesOf } from '../module/summary';
 import { hiddenPropertyError } from '../module/tracking';
-import { checkModuleClass, type ModuleClass } from './class-target';
+import { checkModuleClass, type ClassContext, type ModuleClass } from './class-target';
+
+/** A property whose name the compiler knows. Of a mere `string`, nothing can be said. */
+type Property<Name extends string, Value> = string extends Name
+  ? unknown
+  : { readonly [N in Name]: Value };
 
 /** A module that declares its device property under the name `Name`. */
-export type WithDevice<Name extends string = 'device'> = Module & { readonly [N in Name]: Device };
+type WithDevice<Name extends string = 'device'> = Module & Property<Name, Device>;
+
+/** What a hook whose parameter has no annotation knows of its module. */
+type Decorated<Name extends string, ListName extends string> = WithDevice<Name> &
+  Property<ListName, readonly Device[]>;
 
 /** The options of `@module_device`. */
 export interface ModuleDeviceOptions<
   Name extends string = 'device',
-  M extends Module = WithDevice<Name>,
+  ListName extends string = 'devices',
+  M extends Module = Decorated<Name, ListName>,
 > {
   /** The name of the read-only `Device` where inputs belong. Default: `'device'`. */
   devicePropertyName?: Name;
   /** The name of the frozen list of every device that the module spans. Default: `'devices'`. */
-  devicesPropertyName?: string;
+  devicesPropertyName?: ListName;
   /** Runs once after each move that changes the device of a parameter or buffer in the tree. */
   onDeviceTransfer?: TransferHook<M>;
   /** Checks the device and its room before anything is copied. A function adds a rule. */
@@ -140,15 +150,16 @@ function decorate(target: unknown, declaration: DeviceDeclaration): unknown {
  */
 export function module_device<Class extends ModuleClass<WithDevice>>(
   target: Class,
-  context?: ClassDecoratorContext,
+  context?: ClassContext,
 ): Class;
 /** As the bare decorator, with options. In plain JavaScript, call `module_device(options)(Class)`. */
-export function module_device<Name extends string = 'device', M extends Module = WithDevice<Name>>(
-  options?: ModuleDeviceOptions<Name, M>,
-): <Class extends ModuleClass<WithDevice<Name>>>(
-  target: Class,
-  context?: ClassDecoratorContext,
-) => Class;
+export function module_device<
+  Name extends string = 'device',
+  ListName extends string = 'devices',
+  M extends Module = Decorated<Name, ListName>,
+>(
+  options?: ModuleDeviceOptions<Name, ListName, M>,
+): <Class extends ModuleClass<WithDevice<Name>>>(target: Class, context?: ClassContext) => Class;
 export function module_device(targetOrOptions?: unknown, context?: unknown): unknown {
   const isBare = typeof targetOrOptions === 'function' || context !== undefined;
   if (isBare) return decorate(targetOrOptions, parseOptions(undefined));

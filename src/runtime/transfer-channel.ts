@@ -14,4 +14,7 @@ export interface Transfer {
 }
 
 /** Messages are a `Transfer`, with `module` too when a module moved. */
-export const transferChannel = channel('module-device:transfer');
+export const transferChannel: {
+  readonly hasSubscribers: boolean;
+  publish(message: Transfer & { readonly module?: object }): void;
+} = channel('module-device:transfer');

@@ -12,8 +12,11 @@ import { View } from '../runtime/view';
 export type TypedArray =
   Float32Array | Float64Array | Int32Array | Int16Array | Int8Array | Uint8Array | BigInt64Array;
 
+/** Any typed array, described so that the published types need none of Node's. */
+type AnyTypedArray = ArrayBufferView & ArrayLike<number | bigint>;
+
 /** What `tensor` copies: a number, nested arrays of numbers, or a typed array. */
-export type TensorData = number | boolean | bigint | NodeJS.TypedArray | readonly TensorData[];
+export type TensorData = number | boolean | bigint | AnyTypedArray | readonly TensorData[];
 
 type Scalar = number | boolean | bigint;
 
