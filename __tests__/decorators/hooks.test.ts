@@ -130,6 +130,27 @@ describeEachGpu('transfer hooks', (gpu) => {
     expect([other.weight.device, model.b.weight.device]).toEqual([gpu, CPU]);
   });
 
+  test('get the present device when an earlier hook has moved another part of the tree', () => {
+    const model = tracked({ follower: new Leaf(), leader: new Leaf() });
+    model.leader.registerTransferHook((_leader, where) => model.follower.to(where));
+    model.leader.to(gpu);
+    expect(model.heard).toEqual(['cuda:0', 'cuda:0']);
+  });
+
+  test('do not run for a disposed module whose shared layer moves on', () => {
+    const shared = new Leaf();
+    const [gone, alive] = [tracked({ shared }), tracked({ shared })];
+    gone.dispose();
+    alive.to(gpu);
+    expect([gone.heard, alive.heard]).toEqual([[], ['cuda:0']]);
+  });
+
+  test('do not run for a _dummy that does not count', () => {
+    const model = tracked({ child: new Tracked() });
+    model.child.to(gpu);
+    expect(model.to(gpu).heard).toEqual(['cuda:0']);
+  });
+
   test('run outside every tidy', () => {
     const made: Tensor[] = [];
     const model = new Leaf();

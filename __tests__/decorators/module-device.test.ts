@@ -11,6 +11,7 @@ import {
   onDeviceTransfer,
   ones,
   Sequential,
+  tidy,
   untracked,
   type Device,
   type Tensor,
@@ -22,6 +23,33 @@ import { Leaf, thrownBy, Tracked, tracked } from '../support/modules';
 const [CPU, META] = [device('cpu'), device('meta')];
 
 describe('@module_device', () => {
+  test('takes a private constructor, options made elsewhere, and a hook that reads the list', () => {
+    const spans: number[] = [];
+    const options = { devicePropertyName: 'home', devicesPropertyName: 'homes' };
+
+    @module_device(options)
+    @module_device({ onDeviceTransfer: (model) => spans.push(model.devices.length) })
+    class Net extends Module {
+      declare readonly device: Device;
+      declare readonly home: Device;
+
+      private constructor() {
+        super();
+      }
+      static build() {
+        return new Net();
+      }
+    }
+    expect([Net.build().to('meta').home, spans]).toEqual([META, [1]]);
+  });
+
+  test('moves what a compatibility rule has added to the tree', () => {
+    const addLeaf = (model: Module) => Boolean(Object.assign(model, { leaf: new Leaf() }));
+    @module_device({ compatibilityCheck: addLeaf })
+    class Net extends Tracked {}
+    expect(new Net().to('meta').devices).toEqual([META]);
+  });
+
   test('gives a device in a constructor, and with no parameters', () => {
     @module_device()
     class Net extends Module {
@@ -171,6 +199,14 @@ describe('decorators on members', () => {
       CPU,
       CPU,
     ]);
+  });
+
+  test('@untracked still keeps the tensor in its field from tidy', () => {
+    class Cached extends Tracked {
+      @untracked cache = ones([1]);
+    }
+    const model = tidy(() => new Cached());
+    expect(model.cache.item()).toBe(1);
   });
 
   test('are refused on the wrong kind of member or class', () => {

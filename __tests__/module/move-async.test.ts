@@ -115,6 +115,24 @@ describeEachGpu('toAsync', (gpu) => {
     expect(model.heard).toEqual(['cuda:0', 'cpu', 'meta']);
   });
 
+  test('keeps the order of the queue when a call in the middle is aborted', async () => {
+    const model = tracked({ leaf: new Leaf() });
+    const controller = new AbortController();
+    const moves = [model.toAsync(gpu), model.toAsync('meta', { signal: controller.signal })];
+    moves.push(model.toAsync('cpu'));
+    controller.abort();
+    await Promise.allSettled(moves);
+    expect(model.heard).toEqual(['cuda:0', 'cpu']);
+  });
+
+  test('is not disturbed by, and does not disturb, a cycle in another tree', async () => {
+    const broken = tracked({ leaf: new Leaf() });
+    const move = broken.toAsync(gpu);
+    Object.assign(broken, { self: broken });
+    expect(tracked({ leaf: new Leaf() }).to(gpu).device).toBe(gpu);
+    await expect(move).rejects.toThrow(/makes a cycle/);
+  });
+
   test('makes every overlapping tree busy, and no other', async () => {
     const child = tracked({ leaf: new Leaf() });
     const parent = tracked({ child, sibling: new Leaf() });

@@ -88,6 +88,23 @@ describeEachGpu('moving a module', (gpu) => {
     expect(model.buffers()).toHaveLength(1);
   });
 
+  test('replaces a cache that cannot be written to, without running its getters', () => {
+    const getter = jest.fn();
+    const cache = Object.defineProperties({} as { key: Tensor }, {
+      key: { value: tensor([2]), enumerable: true },
+      lazy: { get: getter, enumerable: true },
+    });
+    const model = tracked({ leaf: new Leaf(), cache }).to(gpu);
+    expect([model.cache.key.device, cache.key.device, getter.mock.calls]).toEqual([gpu, CPU, []]);
+  });
+
+  test('refuses, before any change, a tensor in a field that cannot be written to', () => {
+    const model = tracked({ leaf: new Leaf() });
+    Object.defineProperty(model, 'input', { value: tensor([1]) });
+    expect(() => model.to(gpu)).toThrow(/'input'.*frozen/);
+    expect(model.device).toBe(CPU);
+  });
+
   test('does not count a cache as a device, yet fetches one that is elsewhere', () => {
     const model = tracked({ leaf: new Leaf(), cache: [] as Tensor[] }).to(gpu);
     const released = ones([1]);

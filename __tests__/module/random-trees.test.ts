@@ -42,14 +42,18 @@ function weightsOf(node: TreeNode): Weight[] {
   );
 }
 
-function dummyDevicesOf(node: TreeNode): string[] {
-  const below = childrenOf(node).flatMap(dummyDevicesOf);
-  return below.length > 0 || !node.dummyDevice ? below : [node.dummyDevice];
+/** The modules whose `_dummy` counts, in a tree with no weights. */
+function dummyHoldersOf(node: TreeNode): TreeNode[] {
+  const below = childrenOf(node).flatMap(dummyHoldersOf);
+  return below.length > 0 || !node.dummyDevice ? below : [node];
 }
 
 function expectedDevices(node: TreeNode): string[] {
   const spanned = weightsOf(node).map(({ device }) => device);
-  const devices = spanned.length > 0 ? spanned : dummyDevicesOf(node);
+  const devices =
+    spanned.length > 0
+      ? spanned
+      : dummyHoldersOf(node).flatMap(({ dummyDevice }) => dummyDevice ?? []);
   return devices.length > 0 ? [...new Set(devices)] : ['cpu'];
 }
 
@@ -175,7 +179,7 @@ class World {
       const isAffected =
         held.length > 0
           ? held.some((each) => weights.has(each))
-          : treeOf(node).some((each) => dummies.has(each));
+          : dummyHoldersOf(node).some((each) => dummies.has(each));
       if (isAffected) node.expectedHookCalls++;
     }
     for (const weight of weights) weight.device = target;

@@ -73,6 +73,25 @@ describe('the tree', () => {
     expect(() => (model.table = 3)).toThrow(/is a buffer/);
   });
 
+  test("makes a Parameter a parameter even in a buffer's field", () => {
+    const model = bare<{ table?: Tensor }>({});
+    expect(() => model.registerBuffer('table', parameter())).toThrow(/is a Parameter.*detach/);
+    model.registerBuffer('table', ones([1]), { keepDtype: true });
+    model.table = parameter();
+    expect([keysOf(model.namedParameters()), model.buffers()]).toEqual([['table'], []]);
+    expect(model.to('float16').table?.dtype).toBe('float16');
+  });
+
+  test('sees a change at the bottom of a tree too deep for recursion', () => {
+    const bottom = bare({ leaf: new Leaf() });
+    let top: Module = bottom;
+    for (let depth = 0; depth < 20_000; depth++) {
+      top = bare({ top });
+      deviceOf(top);
+    }
+    expect(deviceOf(bottom.to('meta'))).toBe(device('meta'));
+  });
+
   test.each(['', 'a.b', 'to', 'training', 'weight'])('refuses a buffer named %p', (name) => {
     expect(() => new Leaf().registerBuffer(name, ones([1]))).toThrow(TypeError);
   });
@@ -110,7 +129,12 @@ describe('the tree', () => {
     const child = bare<{ parent?: Module }>({});
     const model = tracked({ child });
     child.parent = model;
-    for (const use of [() => model.modules(), () => model.to('meta'), () => model.device]) {
+    for (const use of [
+      () => model.modules(),
+      () => model.to('meta'),
+      () => model.eval(),
+      () => model.device,
+    ]) {
       expect(use).toThrow(/'child\.parent' makes a cycle.*@untracked/);
     }
     delete child.parent;

@@ -25,6 +25,11 @@ describeEachDevice('making tensors', (device) => {
     }
   });
 
+  test.each([[[2 ** 32]], [[2 ** 40, 0]]])('refuses to read %j as nested arrays', (shape) => {
+    const huge = ones([1], { device }).expand(shape);
+    expect(() => huge.toArray()).toThrow(/would not fit in the JavaScript heap.*toTypedArray/);
+  });
+
   test('copies numbers and nested arrays as float32', () => {
     const matrix = tensor(
       [

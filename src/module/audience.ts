@@ -5,7 +5,7 @@ import type { Tensor } from '../tensor/tensor';
 import { changesDevice, targetDeviceOf, type Change, type Plan } from './plan';
 import { ownersOf, withAncestors, type ModuleState } from './state';
 import { devicesOf, summaryOf } from './summary';
-import { modulesOf, tensorsOf } from './tree';
+import { tensorsOf } from './tree';
 
 /** A module with hooks or a check, in whose tree a parameter or buffer is to change device. */
 export interface Listener {
@@ -17,30 +17,33 @@ export interface Listener {
   readonly bytes: number;
 }
 
-function isListening({ settings, hooks }: ModuleState): boolean {
+function isListening({ settings, hooks, disposed }: ModuleState): boolean {
   const hookCount = hooks.length + settings.afterHooks.length + settings.beforeHooks.length;
-  return hookCount > 0 || settings.checksCompatibility;
+  return !disposed && (hookCount > 0 || settings.checksCompatibility);
 }
 
-function childrenFirst(root: ModuleState, states: ReadonlySet<ModuleState>): ModuleState[] {
-  const unvisited = new Set(states);
-  const ordered: ModuleState[] = [];
+/** Those of `states` that `starts` lead to, in tree order, with parents first and with parents last. */
+function walk(starts: Iterable<ModuleState>, states: ReadonlySet<ModuleState>) {
+  const parentsFirst = new Set<ModuleState>();
+  const childrenFirst: ModuleState[] = [];
   const visit = (state: ModuleState): void => {
-    if (!unvisited.delete(state)) return;
+    if (!states.has(state) || parentsFirst.has(state)) return;
+    parentsFirst.add(state);
     for (const field of state.fields.values()) {
       if (field.kind === 'child') visit(field.child);
     }
-    ordered.push(state);
+    childrenFirst.push(state);
   };
-  visit(root);
-  states.forEach(visit);
-  return ordered;
+  for (const state of starts) visit(state);
+  return { parentsFirst, childrenFirst };
 }
 
 export class Audience {
   /** Children before parents. */
   readonly listeners: readonly Listener[];
   private readonly moves: readonly Change[];
+  /** The modules in whose tree something moves. Walks keep to them, and skip the rest of a model. */
+  private readonly affected: ReadonlySet<ModuleState>;
   private movesByTensor: Map<Tensor, Change> | undefined;
 
   constructor(root: ModuleState, plan: Plan) {
@@ -48,9 +51,12 @@ export class Audience {
 
     const owners = this.moves.flatMap(({ tensor }) => ownersOf(tensor));
     const affected = withAncestors(owners);
+    this.affected = affected;
     const listening = [...affected].filter(isListening);
     const ordered =
-      listening.length > 1 ? childrenFirst(root, affected).filter(isListening) : listening;
+      listening.length > 1
+        ? walk([root, ...affected], affected).childrenFirst.filter(isListening)
+        : listening;
     this.listeners = ordered.flatMap((state) => this.viewOf(state) ?? []);
   }
 
@@ -62,9 +68,12 @@ export class Audience {
     const targets = new Set<Device>();
     let bytes = 0;
 
-    for (const { tensor, role } of tensorsOf(modulesOf(state))) {
+    const { parentsFirst } = walk([state], this.affected);
+    const modules = Array.from(parentsFirst, (member) => ({ state: member, path: '' }));
+    for (const { tensor, role, owner } of tensorsOf(modules)) {
       const change = this.movesByTensor.get(tensor);
-      if (!change || counted.has(change) || (hasWeights && role === 'dummy')) continue;
+      if (!change || counted.has(change)) continue;
+      if (role === 'dummy' && (hasWeights || !summaryOf(owner).reliesOnDummy)) continue;
       counted.add(change);
       targets.add(targetDeviceOf(change));
       bytes += tensor.numel * sizeOf(change.destination.dtype);

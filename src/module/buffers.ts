@@ -53,6 +53,11 @@ export function registerBuffer(
       `registerBuffer: '${name}' must be a Tensor, not ${show(tensor)}. Wrap it in tensor().`,
     );
   }
+  if (tensor instanceof Parameter) {
+    throw new TypeError(
+      `registerBuffer: '${name}' is a Parameter, which no field holds as a buffer. Pass its detach().`,
+    );
+  }
   state.markAsBuffer(name, parseBufferOptions('registerBuffer', options));
   Object.assign(module, { [name]: tensor });
 }

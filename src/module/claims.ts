@@ -1,27 +1,41 @@
 /** Keeps two transactions off one tree. Trees overlap when they share a module or a tensor. */
 import { DisposedError, ModuleBusyError } from '../core/errors';
-import type { ModuleState } from './state';
-import { modulesOf, tensorsOf } from './tree';
+import { ownersOf, withAncestors, type ModuleState } from './state';
+import { distinct, modulesOf, tensorsOf } from './tree';
 
-interface Claim {
-  readonly root: ModuleState;
-  /** Only an asynchronous transaction can be waited for or stopped. */
-  readonly pending?: { readonly ended: Promise<void>; readonly controller: AbortController };
+/** The transactions, running or queued, that start from one module. */
+class Claims {
+  count = 0;
+  /** Only an asynchronous transaction can be stopped or waited for. */
+  readonly controllers = new Set<AbortController>();
+  /** Resolves when the asynchronous ones so far have all ended. */
+  ended: Promise<unknown> | undefined;
 }
 
-const claims = new Set<Claim>();
+const claimsByRoot = new Map<ModuleState, Claims>();
 
-function membersOf(root: ModuleState): object[] {
+function claim(root: ModuleState): Claims {
+  const claims = claimsByRoot.get(root) ?? new Claims();
+  claimsByRoot.set(root, claims);
+  claims.count++;
+  return claims;
+}
+
+function unclaim(root: ModuleState, claims: Claims): void {
+  if (--claims.count === 0) claimsByRoot.delete(root);
+}
+
+/** It searches upwards, so that its cost does not grow with the number of pending transactions. */
+function claimsOn(modules: Iterable<ModuleState>): Claims[] {
+  if (claimsByRoot.size === 0) return [];
+  return [...withAncestors(modules)].flatMap((state) => claimsByRoot.get(state) ?? []);
+}
+
+function claimsOverlapping(root: ModuleState): Claims[] {
+  if (claimsByRoot.size === 0) return [];
   const modules = modulesOf(root);
-  return [...modules.map(({ state }) => state), ...tensorsOf(modules).map(({ tensor }) => tensor)];
-}
-
-function claimsOn(members: ReadonlySet<object>): Claim[] {
-  return [...claims].filter(({ root }) => membersOf(root).some((member) => members.has(member)));
-}
-
-function claimsOverlapping(root: ModuleState): Claim[] {
-  return claims.size === 0 ? [] : claimsOn(new Set(membersOf(root)));
+  const owners = distinct(tensorsOf(modules)).flatMap(({ tensor }) => ownersOf(tensor));
+  return claimsOn([...modules.map(({ state }) => state), ...owners]);
 }
 
 export function checkNotDisposed(root: ModuleState): void {
@@ -36,12 +50,11 @@ export function checkIdle(root: ModuleState, operation: string): void {
 
 /** Marks a tree as busy while `action` runs. */
 export function whileBusy<T>(root: ModuleState, action: () => T): T {
-  const claim = { root };
-  claims.add(claim);
+  const claims = claim(root);
   try {
     return action();
   } finally {
-    claims.delete(claim);
+    unclaim(root, claims);
   }
 }
 
@@ -60,33 +73,36 @@ export async function enqueue<T>(
 ): Promise<T> {
   checkNotDisposed(root);
   callerSignal?.throwIfAborted();
-  const earlier = claimsOverlapping(root).flatMap(({ pending }) =>
-    pending ? [pending.ended] : [],
-  );
+  const earlier = Promise.all(claimsOverlapping(root).flatMap(({ ended }) => ended ?? []));
 
   const controller = new AbortController();
   const { signal } = controller;
   const forwardAbort = () => controller.abort(callerSignal?.reason);
   let announceEnd: (() => void) | undefined;
-  const ended = new Promise<void>((resolve) => (announceEnd = resolve));
-  const claim = { root, pending: { ended, controller } };
+  const ownEnd = new Promise<void>((resolve) => (announceEnd = resolve));
 
-  claims.add(claim);
+  const claims = claim(root);
+  // An abort ends this transaction early, and must not let a later one overtake those before it.
+  claims.ended = claims.ended?.then(() => ownEnd) ?? ownEnd;
+  claims.controllers.add(controller);
   callerSignal?.addEventListener('abort', forwardAbort);
   try {
-    await Promise.race([Promise.all(earlier), whenAborted(signal)]);
+    await Promise.race([earlier, whenAborted(signal)]);
     signal.throwIfAborted();
     return await action(signal);
   } finally {
     callerSignal?.removeEventListener('abort', forwardAbort);
-    claims.delete(claim);
+    claims.controllers.delete(controller);
+    unclaim(root, claims);
     announceEnd?.();
   }
 }
 
-/** Rolls back the pending transactions that involve any of these modules or tensors. */
-export function abortClaimsOn(disposed: ReadonlySet<object>, subject: string): void {
-  for (const { pending } of claimsOn(disposed)) {
-    pending?.controller.abort(new DisposedError(subject, 'Await its move before disposing it.'));
+/** Rolls back the pending transactions that involve any of these modules. */
+export function abortClaimsOn(disposed: Iterable<ModuleState>, subject: string): void {
+  for (const { controllers } of claimsOn(disposed)) {
+    for (const controller of controllers) {
+      controller.abort(new DisposedError(subject, 'Await its move before disposing it.'));
+    }
   }
 }

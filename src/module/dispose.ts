@@ -1,8 +1,7 @@
 /** Disposing a tree, while sparing what modules outside it still hold. */
-
 import { abortClaimsOn } from './claims';
 import { Link, type ModuleState } from './state';
-import { modulesOf, tensorsOf } from './tree';
+import { distinct, modulesOf, tensorsOf } from './tree';
 
 /** Whether one of the links comes from a module that is alive and not among the doomed. */
 function isHeldOutside(links: readonly unknown[], doomed: ReadonlySet<ModuleState>): boolean {
@@ -26,11 +25,11 @@ function doomedModules(root: ModuleState): Set<ModuleState> {
 export function disposeTree(root: ModuleState): void {
   if (root.disposed) return;
   const doomed = doomedModules(root);
-  const tensors = tensorsOf([...doomed].map((state) => ({ state, path: '' })))
+  const tensors = distinct(tensorsOf([...doomed].map((state) => ({ state, path: '' }))))
     .map(({ tensor }) => tensor)
     .filter(({ holders = [] }) => !isHeldOutside(holders, doomed));
 
-  abortClaimsOn(new Set<object>([...doomed, ...tensors]), root.className);
+  abortClaimsOn(doomed, root.className);
   for (const state of doomed) {
     state.dispatch?.end();
     state.disposed = true;

@@ -12,8 +12,9 @@ import type { BufferOptions, TransferHook } from './settings';
 import { stateOf } from './state';
 import { loadStateDict } from './state-dict';
 import { persistentTensorsOf, type LoadResult } from './state-keys';
+import { summaryOf } from './summary';
 import { track } from './tracking';
-import { checkedModulesOf, distinct, tensorsOf, type TreeTensor } from './tree';
+import { checkedModulesOf, childrenOf, distinct, tensorsOf, type TreeTensor } from './tree';
 
 /** Undoes a registration, through `dispose()` or `using`. */
 export interface Registration extends Disposable {
@@ -126,12 +127,7 @@ export class Module {
   /** As `children`, each with its field's name. */
   namedChildren(): [string, Module][] {
     const [{ state }] = checkedModulesOf(stateOf(this));
-    const names = new Map<Module, string>();
-    for (const field of state.fields.values()) {
-      if (field.kind !== 'child' || names.has(field.child.module)) continue;
-      names.set(field.child.module, field.link.name);
-    }
-    return Array.from(names, ([child, name]) => [name, child]);
+    return childrenOf(state).map(({ path, state: child }) => [path, child.module]);
   }
 
   /** This module and every module below it, parents first. */
@@ -163,9 +159,11 @@ export class Module {
   /** Sets `training` throughout the tree, by calling each child's own `train`. */
   train(mode = true): this {
     checkBoolean('train', 'the mode', mode);
-    const children = this.children();
+    const state = stateOf(this);
+    // It refuses a cycle and, being cached, does not walk the tree again at every level.
+    summaryOf(state);
     this.training = mode;
-    for (const child of children) child.train(mode);
+    for (const child of childrenOf(state)) child.state.module.train(mode);
     return this;
   }
 

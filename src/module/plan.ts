@@ -4,7 +4,7 @@ import { isFloat, type DType } from '../core/dtype';
 import { strengthen } from '../native/addon';
 import { outsideScopes } from '../runtime/scope';
 import type { View } from '../runtime/view';
-import { withReplacements } from '../tensor/containers';
+import { isReadOnly, withReplacements } from '../tensor/containers';
 import { Tensor } from '../tensor/tensor';
 import { checkHasData } from '../tensor/transfer';
 import { Parameter } from './parameter';
@@ -14,6 +14,7 @@ import {
   checkedModulesOf,
   forEachLoose,
   joinPath,
+  keepsDType,
   tensorsOf,
   type TreeModule,
   type TreeTensor,
@@ -89,25 +90,25 @@ export function looseTensorsOf(modules: readonly TreeModule[]): TreeTensor[] {
 
 /** The tensors that a cast leaves alone, even where another field holds them too. */
 export function tensorsKeepingDType(entries: readonly TreeTensor[]): Set<Tensor> {
-  const keeping = entries.filter(
-    ({ role, owner, key }) => role !== 'parameter' && owner.bufferOptions(key)?.keepDtype,
-  );
+  const keeping = entries.filter(({ owner, key, role }) => keepsDType(owner, key, role));
   return new Set(keeping.map(({ tensor }) => tensor));
 }
 
 /** The gradient and the optimizer state that go wherever a tensor goes. */
+export function companionsOf(tensor: Tensor): Tensor[] {
+  const { gradient, followers = [] } = tensor;
+  return [gradient, ...followers.map(strengthen)]
+    .filter((companion) => companion !== undefined)
+    .filter(({ isDisposed }) => !isDisposed);
+}
+
 function companionChanges(entry: TreeTensor, destination: Destination): Change[] {
-  const { gradient, followers = [] } = entry.tensor;
   const restsInFile = destination.device === META && destination.offloadedFor;
   const device = restsInFile ? CPU : destination.device;
-
-  const changes: Change[] = [];
-  for (const tensor of [gradient, ...followers.map(strengthen)]) {
-    if (!tensor || tensor.isDisposed) continue;
-    const dtype = tensor === gradient ? destination.dtype : tensor.dtype;
-    changes.push({ entry, tensor, destination: { device, dtype } });
-  }
-  return changes;
+  return companionsOf(entry.tensor).map((tensor) => {
+    const dtype = tensor === entry.tensor.gradient ? destination.dtype : tensor.dtype;
+    return { entry, tensor, destination: { device, dtype } };
+  });
 }
 
 function isNeeded({ tensor, destination }: Change): boolean {
@@ -123,9 +124,11 @@ function isNeeded({ tensor, destination }: Change): boolean {
 /** Refuses now what would otherwise fail half-way through the commit. */
 function checkChange({ entry, tensor, destination }: Change): void {
   checkHasData(destination.source ?? tensor.view, destination, () => entry.path);
-  if (entry.role === 'loose' && Object.isFrozen(entry.owner.module)) {
+  if (entry.role !== 'loose') return;
+  const field = Object.getOwnPropertyDescriptor(entry.owner.module, entry.key);
+  if (!field?.writable && !field?.configurable) {
     throw new TypeError(
-      `Cannot move the tensor in '${entry.path}': its module is frozen. Make it a buffer.`,
+      `Cannot move the tensor in '${entry.path}': that field is frozen. Make it a buffer.`,
     );
   }
 }
@@ -157,13 +160,13 @@ export function planChanges(root: ModuleState, relocation: Relocation): Plan {
   return { modules, changes };
 }
 
-/** Puts moved copies where the loose tensors were. A frozen container is replaced by a copy too. */
+/** Puts moved copies where the loose tensors were. A read-only container is replaced by a copy too. */
 function replaceLoose(modules: readonly TreeModule[], copies: ReadonlyMap<object, Tensor>): void {
   for (const { state } of modules) {
     for (const [key, field] of state.fields) {
       if (field.kind === 'child') continue;
       const held = field.kind === 'tensor' ? field.tensor : field.container;
-      const value = withReplacements(held, copies, Object.isFrozen);
+      const value = withReplacements(held, copies, isReadOnly);
       if (value !== held) Reflect.defineProperty(state.module, key, { value });
     }
   }

@@ -82,6 +82,8 @@ export class ModuleState {
   disposed = false;
 
   private registeredBuffers: Map<FieldKey, Required<BufferOptions>> | undefined;
+  /** The `@untracked` fields that hold a tensor. No move sees them, but `tidy` spares it. */
+  private untrackedFields: Map<FieldKey, Field> | undefined;
   private reference: Weak<ModuleState> | undefined;
 
   constructor(
@@ -106,16 +108,18 @@ export class ModuleState {
 
   /** Records what a field now holds. */
   setField(key: FieldKey, value: unknown): void {
-    const previous = this.fields.get(key);
-    const field = this.classify(key, value);
+    const isTracked = !this.settings.untracked.has(key);
+    const fields = isTracked ? this.fields : (this.untrackedFields ??= new Map<FieldKey, Field>());
+    const previous = fields.get(key);
+    const field = this.classify(key, value, isTracked);
     if (!previous && !field) return;
 
     if (previous) detach(previous);
     if (field) {
-      this.fields.set(key, field);
+      fields.set(key, field);
       attach(field);
     } else {
-      this.fields.delete(key);
+      fields.delete(key);
     }
     this.invalidate();
   }
@@ -128,15 +132,24 @@ export class ModuleState {
   /** Drops the cached summary, here and in every ancestor. */
   invalidate(): void {
     if (!this.summary) return;
-    this.summary = undefined;
-    for (const link of this.parents) link.owner?.invalidate();
+    // A list in place of recursion: this runs in a commit, which no depth of tree may interrupt.
+    const stale: ModuleState[] = [this];
+    for (const state of stale) {
+      if (!state.summary) continue;
+      state.summary = undefined;
+      for (const { owner } of state.parents) {
+        if (owner) stale.push(owner);
+      }
+    }
   }
 
-  private classify(key: FieldKey, value: unknown): Field | undefined {
-    if (typeof value !== 'object' || this.settings.untracked.has(key)) return undefined;
+  private classify(key: FieldKey, value: unknown, isTracked: boolean): Field | undefined {
+    if (typeof value !== 'object') return undefined;
     if (value instanceof Tensor) {
-      return { kind: 'tensor', link: this.link(key, this.roleOf(key, value)), tensor: value };
+      const role = isTracked ? this.roleOf(key, value) : 'loose';
+      return { kind: 'tensor', link: this.link(key, role), tensor: value };
     }
+    if (!isTracked) return undefined;
     const child = findState(value);
     if (child) return { kind: 'child', link: this.link(key, 'child'), child };
     return isContainer(value) && !isInert(value)
@@ -145,11 +158,9 @@ export class ModuleState {
   }
 
   private roleOf(key: FieldKey, tensor: Tensor): TensorRole {
-    if (this.bufferOptions(key)) {
-      const isDummy = key === DUMMY_NAME && tensor.lastView.numel === 0;
-      return isDummy ? 'dummy' : 'buffer';
-    }
-    return tensor instanceof Parameter ? 'parameter' : 'loose';
+    if (tensor instanceof Parameter) return 'parameter';
+    if (!this.bufferOptions(key)) return 'loose';
+    return key === DUMMY_NAME && tensor.lastView.numel === 0 ? 'dummy' : 'buffer';
   }
 
   private link(key: FieldKey, role: Link['role']): Link {
@@ -178,16 +189,21 @@ function detach(field: Field): void {
   links.splice(links.indexOf(field.link), 1);
 }
 
-const PRUNING_INTERVAL = 64;
+const FEWEST_LINKS_TO_PRUNE = 64;
 
+/** How long each long list may grow before it is pruned again. */
+const pruningLengths = new WeakMap<Holder[], number>();
+
+/** Modules that were collected never took their links back, so a list is pruned as it doubles. */
 function addLink(links: Holder[], link: Link): void {
-  if (links.push(link) % PRUNING_INTERVAL !== 0) return;
-  // Modules that were collected never took their links back.
+  const length = links.push(link);
+  if (length < FEWEST_LINKS_TO_PRUNE || length < (pruningLengths.get(links) ?? 0)) return;
   let kept = 0;
   for (const holder of links) {
     if (!(holder instanceof Link) || holder.owner) links[kept++] = holder;
   }
   links.length = kept;
+  pruningLengths.set(links, 2 * kept);
 }
 
 /** The live modules that hold a tensor as a parameter or buffer. */

@@ -10,13 +10,15 @@ import { Tensor } from '../tensor/tensor';
 import { isBuildingEmptyWeights } from './empty-weights';
 import type { Module } from './module';
 import { findState, stateOf, type ModuleState } from './state';
-import { forEachLoose, modulesOf } from './tree';
+import { forEachLoose, keepsDType, modulesOf } from './tree';
 
 export interface Summary {
   /** Where the tree computes, in tree order. Frozen, and empty only if it has no tensor at all. */
   readonly devices: readonly Device[];
   /** Whether it has a parameter or buffer besides `_dummy`s, which count only when it has not. */
   readonly hasWeights: boolean;
+  /** Whether its own `_dummy` gives its device, since nothing else in the tree does. */
+  readonly reliesOnDummy: boolean;
   /** Where its parameters and buffers are stored, `_dummy`s included. */
   readonly backends: readonly Backend[];
   /** The dtypes of those that a cast would touch. */
@@ -58,7 +60,8 @@ function summarize(state: ModuleState): Summary {
       addAll(devices[field.link.role], [computeDeviceOf(field.tensor)]);
       addAll(backends, [backend]);
       isDispatched ||= field.tensor.offloadedFor !== undefined;
-      if (isFloat(dtype) && !state.bufferOptions(key)?.keepDtype) addAll(castableDTypes, [dtype]);
+      if (isFloat(dtype) && !keepsDType(state, key, field.link.role))
+        addAll(castableDTypes, [dtype]);
     }
   }
 
@@ -74,6 +77,7 @@ function summarize(state: ModuleState): Summary {
   return {
     devices: Object.freeze(spanned.length > 0 ? spanned : devices.dummy),
     hasWeights,
+    reliesOnDummy: spanned.length === 0,
     backends,
     castableDTypes,
     hasLoose: hasLoose || children.some((child) => child.hasLoose),

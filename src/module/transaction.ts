@@ -6,25 +6,22 @@ import { OutOfMemoryError } from '../core/errors';
 import { native } from '../native/addon';
 import type { Backend } from '../runtime/backend';
 import type { TransferOptions } from '../runtime/copy';
-import { backendFor } from '../runtime/devices';
 import { outsideScopes } from '../runtime/scope';
 import { Shipment, warmUp, type Order } from '../runtime/shipment';
 import { freeingInBackground } from '../runtime/storage';
 import { transferChannel, type Transfer } from '../runtime/transfer-channel';
-import { changesNothing } from '../tensor/transfer';
+import { changesNothing, orderFor } from '../tensor/transfer';
 import { Audience, type Listener } from './audience';
-import { checkIdle, enqueue, whileBusy } from './claims';
+import { enqueue, whileBusy } from './claims';
 import { checkAvailability, checkCapacity, checkRules } from './compatibility';
 import { commitChanges, planChanges, type Change, type Plan, type Relocation } from './plan';
 import type { ModuleState } from './state';
 import { devicesOf } from './summary';
 
-function orderFor({ tensor, destination }: Change): Order {
-  const view = destination.source ?? tensor.view;
-  const stays = view.backend.device === destination.device;
-  const backend = stays ? view.backend : backendFor(destination.device);
-  const { dtype } = destination;
-  return { view: stays && view.storage.file ? view.readAs(dtype) : view, backend, dtype };
+function orderForChange({ tensor, destination: { source, device, dtype } }: Change): Order {
+  const view = source ?? tensor.view;
+  // A tensor that stays keeps its back end, even if a simulation has since taken the device's name.
+  return orderFor(view, { device: view.backend.device === device ? undefined : device, dtype });
 }
 
 class Transaction {
@@ -89,7 +86,7 @@ class Transaction {
     }
   }
 
-  /** Plans, and consults the modules concerned. A before-hook may edit the tree, so it plans again. */
+  /** Plans, and consults the modules concerned. They may edit the tree, so it then plans again. */
   private prepare(): void {
     let audience: Audience;
     do {
@@ -101,11 +98,11 @@ class Transaction {
 
     const isPublished = transferChannel.hasSubscribers;
     this.published = isPublished ? audience.viewOf(this.root) : undefined;
-    this.orders = this.plan.changes.map(orderFor);
+    this.orders = this.plan.changes.map(orderForChange);
     this.shipment.replaceOrders(this.orders.filter((order) => !changesNothing(order)));
   }
 
-  /** Returns whether any before-hook ran. */
+  /** Returns whether any rule or before-hook ran. */
   private consultNewListeners(): boolean {
     const newcomers = this.listeners.filter(({ state }) => !this.consulted.has(state));
     for (const listener of newcomers) {
@@ -117,7 +114,9 @@ class Transaction {
         whileBusy(state, () => hook(state.module, targets[0]));
       }
     }
-    return newcomers.some(({ state }) => state.settings.beforeHooks.length > 0);
+    return newcomers.some(
+      ({ state: { settings } }) => settings.rules.length + settings.beforeHooks.length > 0,
+    );
   }
 
   private backends(): Backend[] {
@@ -155,9 +154,8 @@ class Transaction {
 
     const calls = this.listeners.flatMap((listener) => {
       const { state } = listener;
-      const transfer = transferOf(listener);
       const hooks = [...state.settings.afterHooks, ...state.hooks.map(({ hook }) => hook)];
-      return hooks.map((hook) => ({ state, hook, transfer }));
+      return hooks.map((hook) => ({ listener, hook }));
     });
 
     const errors: unknown[] = [];
@@ -165,8 +163,11 @@ class Transaction {
       if (this.published) {
         transferChannel.publish({ module: this.root.module, ...transferOf(this.published) });
       }
-      for (const { state, hook, transfer } of calls) {
+      for (const { listener, hook } of calls) {
         try {
+          // Read only now, since an earlier hook may have moved another part of this tree.
+          const transfer = transferOf(listener);
+          const { state } = listener;
           whileBusy(state, () => hook(state.module, transfer.to[0], transfer));
         } catch (error) {
           errors.push(error);
@@ -181,8 +182,8 @@ class Transaction {
   }
 }
 
+/** Runs a transaction to its end. The caller has found the tree idle, with `checkIdle`. */
 export function relocate(root: ModuleState, relocation: Relocation): void {
-  checkIdle(root, relocation.operation);
   whileBusy(root, () => new Transaction(root, relocation).run());
 }
 

@@ -23,6 +23,16 @@ export function joinPath(path: string, name: string): string {
   return path === '' ? name : `${path}.${name}`;
 }
 
+/** The modules in a module's own fields, each under the first of its names. */
+export function childrenOf(state: ModuleState): TreeModule[] {
+  const children = new Map<ModuleState, TreeModule>();
+  for (const field of state.fields.values()) {
+    if (field.kind !== 'child' || children.has(field.child)) continue;
+    children.set(field.child, { state: field.child, path: field.link.name });
+  }
+  return [...children.values()];
+}
+
 /**
  * The modules of a tree, parents first. One that is shared comes once, or with `everyPath` under
  * each of its names. Throws for a cycle.
@@ -70,6 +80,11 @@ export function tensorsOf(modules: readonly TreeModule[]): TreeTensor[] {
     for (const buffer of buffers.splice(0)) tensors.push(buffer);
   }
   return tensors;
+}
+
+/** Whether a field holds a buffer that the module's casts leave alone. */
+export function keepsDType(owner: ModuleState, key: FieldKey, role: TensorRole): boolean {
+  return role !== 'parameter' && owner.bufferOptions(key)?.keepDtype === true;
 }
 
 /** Calls `visit` with each object that a module holds outside the tree: loose, or in a container. */

@@ -1,11 +1,10 @@
 /** How much memory tensors take once they are placed, counted as a move would allocate it. */
 import type { Device } from '../core/device';
 import { isFloat, sizeOf, type DType } from '../core/dtype';
-import { strengthen } from '../native/addon';
 import type { Storage } from '../runtime/storage';
 import type { View } from '../runtime/view';
 import type { Tensor } from '../tensor/tensor';
-import { tensorsKeepingDType } from '../module/plan';
+import { companionsOf, tensorsKeepingDType } from '../module/plan';
 import { downwards, type Part } from './outline';
 
 /** As `kBlockGranule` in addon/cuda/direct_allocator.h. */
@@ -47,14 +46,6 @@ export function footprintOf(views: Iterable<View>, device: Device): number {
 
 function mayHaveCompanions({ gradient, followers }: Tensor): boolean {
   return gradient !== undefined || followers !== undefined;
-}
-
-/** The gradient and the optimizer state, which go wherever the tensor is stored. */
-function companionsOf({ gradient, followers = [] }: Tensor): Tensor[] {
-  const companions = [gradient, ...followers.map(strengthen)];
-  return companions
-    .filter((tensor) => tensor !== undefined)
-    .filter(({ isDisposed }) => !isDisposed);
 }
 
 /** What a model's tensors will hold after a dispatch that may also cast them or load new values. */

@@ -56,8 +56,20 @@ function shallowCopy(container: Container): Container {
   if (Array.isArray(container)) return container.slice();
   if (types.isMap(container)) return new Map(container);
   if (types.isSet(container)) return new Set(container);
-  const prototype = Object.getPrototypeOf(container) as object | null;
-  return Object.setPrototypeOf({ ...container }, prototype) as Container;
+  // By descriptors, so that no getter runs.
+  const copy = Object.create(Object.getPrototypeOf(container) as object | null) as Container;
+  for (const key of Reflect.ownKeys(container)) {
+    const descriptor = Object.getOwnPropertyDescriptor(container, key) ?? {};
+    if ('value' in descriptor) descriptor.writable = true;
+    Object.defineProperty(copy, key, { ...descriptor, configurable: true });
+  }
+  return copy;
+}
+
+/** Whether some of a container's items cannot be replaced in place. */
+export function isReadOnly(container: Container): boolean {
+  const descriptors = Object.values(Object.getOwnPropertyDescriptors<object>(container));
+  return descriptors.some(({ writable }) => writable === false);
 }
 
 /** The containers in `value` through which one of the leaves can be reached. */

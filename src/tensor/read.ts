@@ -1,6 +1,7 @@
 /** Turns views back into JavaScript numbers and arrays. */
+import { getHeapStatistics } from 'node:v8';
 import type { DType } from '../core/dtype';
-import type { Shape } from '../core/shape';
+import { showShape, type Shape } from '../core/shape';
 import { native } from '../native/addon';
 import { hostBackend } from '../runtime/backend';
 import { asDense } from '../runtime/launch';
@@ -11,6 +12,12 @@ import { transferView } from './transfer';
 
 /** A number, or arrays of them nested to any depth. */
 export type NestedNumbers = number | NestedNumbers[];
+
+/** Below this many entries, nested arrays are not worth measuring. */
+const MANY_ENTRIES = 2 ** 16;
+
+/** What an entry of a nested array may take on the heap: a slot, and a number or an array. */
+const BYTES_PER_ENTRY = 56;
 
 const ARRAY_OF_DTYPE: Readonly<Record<DType, new (length: number) => TypedArray>> = {
   float32: Float32Array,
@@ -43,7 +50,24 @@ export function readElements(caller: string, view: View): TypedArray {
   return elements;
 }
 
-export function nest(elements: TypedArray, shape: Shape): NestedNumbers {
+/** V8 ends the process when its heap is full, so arrays that cannot fit are refused first. */
+function checkFitsInHeap(shape: Shape): void {
+  let entriesAtDepth = 1;
+  let entries = 0;
+  for (const size of shape) entries += entriesAtDepth *= size;
+  if (entries < MANY_ENTRIES) return;
+  if (entries * BYTES_PER_ENTRY <= getHeapStatistics().total_available_size) return;
+  throw new RangeError(
+    `toArray: nested arrays of shape ${showShape(shape)} would not fit in the JavaScript heap. ` +
+      'Use toTypedArray(), or read a slice().',
+  );
+}
+
+/** The elements as nested arrays of numbers, from any device. */
+export function readNested(view: View): NestedNumbers {
+  const { shape } = view;
+  checkFitsInHeap(shape);
+  const elements = readElements('toArray', view);
   let next = 0;
   const build = (dim: number): NestedNumbers =>
     dim === shape.length

@@ -12,7 +12,7 @@ import { readOperand } from './operands';
 import { wrap, wrapMoved } from './operate';
 import { TensorOperations } from './operations';
 import { writeInto } from './ops/write';
-import { nest, readElements, type NestedNumbers } from './read';
+import { readElements, readNested, type NestedNumbers } from './read';
 import { Batch, checkHasData, orderFor, publishTransfer, transferView } from './transfer';
 
 /** A handle on an array of numbers on one device. */
@@ -56,7 +56,8 @@ export class Tensor extends TensorOperations {
   }
 
   /** A copy of a CPU tensor's elements. Half types come as float32, and bool as bytes. */
-  toTypedArray(): TypedArray {
+  toTypedArray(): TypedArray & Iterable<number | bigint> {
+    // The second half of the type is what lets `Array.from` accept the union.
     if (this.device.type === 'cuda') {
       throw new TypeError(`toTypedArray: this tensor is on ${this.device}. Call cpu() first.`);
     }
@@ -65,7 +66,7 @@ export class Tensor extends TensorOperations {
 
   /** The elements as nested arrays of numbers, from any device. */
   toArray(): NestedNumbers {
-    return nest(readElements('toArray', this.view), this.view.shape);
+    return readNested(this.view);
   }
 
   /** The only element, from any device. */
