@@ -26,7 +26,7 @@ void foldBatchesIntoRows(MatmulParameters& p) {
 }
 
 template <typename Tile>
-Geometry tiled(const MatmulParameters& p) {
+Grid tiled(const MatmulParameters& p) {
   const int64_t tiles = divideUp(p.m, Tile::kRows) * divideUp(p.n, Tile::kColumns);
   return {p.batches.count * tiles, Tile::kThreads};
 }
@@ -69,7 +69,7 @@ void queueMatmul(ComputeContext& context, const MatmulParameters& p) {
     return queue(context, {ptx::matmul, "matmulFlat"}, tiled<FlatTile>(p), p);
   }
   // A large tile reads less for each result, but pays only when it leaves no multiprocessor idle.
-  const Geometry large = tiled<LargeTile>(p);
+  const Grid large = tiled<LargeTile>(p);
   const bool outgrowsSmall = p.m > SmallTile::kRows && p.n > SmallTile::kColumns;
   if (outgrowsSmall && large.blocks >= context.properties().multiProcessorCount) {
     return queue(context, {ptx::matmul, "matmulLarge"}, large, p);

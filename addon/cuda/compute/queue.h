@@ -14,27 +14,27 @@ struct KernelName {
   const char* entry;
 };
 
-struct Geometry {
+struct Grid {
   int64_t blocks;
   int threads;
 };
 
 // Enough blocks for `count` threads.
-inline Geometry coverThreads(int64_t count) {
+inline Grid coverThreads(int64_t count) {
   return {divideUp(count, kBlockThreads), kBlockThreads};
 }
 
 // Every kernel takes one structure, which the driver copies before this returns.
 template <typename Parameters>
-void queue(ComputeContext& context, KernelName kernel, Geometry geometry, Parameters parameters) {
+void queue(ComputeContext& context, KernelName kernel, Grid grid, Parameters parameters) {
   // Kernels loop over the work that is left, so no size can exceed the limits of a grid.
   constexpr int64_t kBlocksPerMultiProcessor = 128;
   const int64_t limit = kBlocksPerMultiProcessor * context.properties().multiProcessorCount;
-  const auto blocks = static_cast<unsigned>(std::min(geometry.blocks, limit));
+  const auto blocks = static_cast<unsigned>(std::min(grid.blocks, limit));
 
   FunctionHandle function = context.function(kernel.ptx, kernel.entry);
   void* arguments[] = {&parameters};
-  MD_CUDA_CALL(context.driver(), cuLaunchKernel, function, blocks, 1, 1, geometry.threads, 1, 1, 0,
+  MD_CUDA_CALL(context.driver(), cuLaunchKernel, function, blocks, 1, 1, grid.threads, 1, 1, 0,
                context.computeStream(), arguments, nullptr);
 }
 
