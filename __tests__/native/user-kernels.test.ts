@@ -43,6 +43,16 @@ test("a kernel's crash fails a peer copy of its result, and loses only its own G
   expect(rig.floats(target, 1)).toEqual([1]);
 });
 
+test('static and dynamic shared memory may together pass 48 KiB', () => {
+  using rig = new Rig();
+  const ptx = STORE.replace('ret;', '.shared .b8 tile[32768]; st.shared.b8 [tile], 0; ret;');
+  const kernel = rig.runtime.loadKernel(GPU, ptx, 'store');
+  const buffer = rig.allocate(GPU, 4);
+  const geometry = { ...ONE_THREAD, sharedBytes: 24_576 };
+  rig.runtime.launchKernel(GPU, kernel, geometry, [{ buffer, byteOffset: 0 }, FIVE]);
+  expect(rig.floats(buffer, 1)).toEqual([5]);
+});
+
 test('the same text is compiled once', () => {
   using rig = new Rig();
   rig.runtime.loadKernel(GPU, STORE, 'store');

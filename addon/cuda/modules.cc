@@ -14,9 +14,6 @@ constexpr size_t kLogBytes = 16 * kKiB;
 constexpr size_t kMostParameterBytes = 32 * kKiB;
 constexpr size_t kParameterAlignment = 16;
 
-// A kernel must opt in to more dynamic shared memory than this.
-constexpr unsigned kDefaultSharedLimit = 48 * kKiB;
-
 size_t countOccurrences(const std::string& text, const char* word) {
   size_t count = 0;
   for (size_t at = text.find(word); at != std::string::npos; at = text.find(word, at + 1)) {
@@ -79,7 +76,8 @@ void Modules::launchUserKernel(size_t number, const Geometry& geometry,
   }
   pointers.resize(std::max(pointers.size(), kernel.mostParameters), next);
 
-  if (geometry.sharedBytes > kDefaultSharedLimit) {
+  // A kernel must opt in to more than 48 KiB, and its static shared memory counts towards that.
+  if (geometry.sharedBytes > 0) {
     const auto limit = static_cast<int>(std::min<unsigned>(geometry.sharedBytes, INT_MAX));
     MD_CUDA_CALL(driver_, cuFuncSetAttribute, kernel.function, kFunctionMaxDynamicSharedBytes,
                  limit);
