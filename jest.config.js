@@ -1,3 +1,5 @@
+const { availableParallelism } = require('node:os');
+
 const shared = {
   roots: ['<rootDir>/__tests__', '<rootDir>/examples'],
   moduleNameMapper: {
@@ -10,6 +12,8 @@ const shared = {
 module.exports = {
   // A guard against hangs, wide enough for a loaded machine. No test measures time.
   testTimeout: 120_000,
+  // On a real GPU, each worker's context takes hundreds of megabytes.
+  maxWorkers: Math.max(1, Math.min(4, availableParallelism() - 1)),
   projects: [
     { ...shared, testMatch: ['**/*.test.ts'], transform: { '\\.ts$': 'ts-jest' } },
     {
