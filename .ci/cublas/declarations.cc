@@ -39,6 +39,7 @@ Function* exported(Function* function);
 MD_CUBLAS_FUNCTIONS(MD_CHECK_FUNCTION)
 
 static_assert(kSuccess == CUBLAS_STATUS_SUCCESS);
+static_assert(kNotSupported == CUBLAS_STATUS_NOT_SUPPORTED);
 static_assert(kAsStored == CUBLAS_OP_N);
 static_assert(kTransposed == CUBLAS_OP_T);
 static_assert(kFloat32 == CUDA_R_32F);

@@ -32,6 +32,14 @@ CUcontext currentContext() {
   return context;
 }
 
+// The real library takes its workspace and its kernels' code from the driver.
+bool lacksMemory() {
+  size_t free = 0;
+  size_t total = 0;
+  cuMemGetInfo(&free, &total);
+  return free < total / 2;
+}
+
 // A host copy of a column-major matrix. The driver refuses one that leaves its allocation.
 template <typename T>
 struct Matrix {
@@ -113,6 +121,7 @@ bool multiply(CUstream stream, float alpha, const Factor& a, const Factor& b, fl
 
 cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
   if (!currentContext() || isNamed("cannot-start")) return CUBLAS_STATUS_NOT_INITIALIZED;
+  if (lacksMemory()) return CUBLAS_STATUS_NOT_INITIALIZED;
   *handle = new cublasContext{currentContext()};
   return CUBLAS_STATUS_SUCCESS;
 }
@@ -148,6 +157,8 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
     return CUBLAS_STATUS_INVALID_VALUE;
   }
   if (handle->context != currentContext() || !handle->stream) return CUBLAS_STATUS_MAPPING_ERROR;
+  if (lacksMemory()) return CUBLAS_STATUS_ALLOC_FAILED;
+  if (isNamed("is-choosy") && k > 16) return CUBLAS_STATUS_NOT_SUPPORTED;
 
   const bool precise = computeType == CUBLAS_COMPUTE_32F && algo == CUBLAS_GEMM_DEFAULT &&
                        handle->mode == CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;

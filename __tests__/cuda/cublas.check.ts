@@ -1,7 +1,7 @@
 /** Run by .ci/checks/cublas.sh, which builds the stand-in for cuBLAS against NVIDIA's header. */
 import fs from 'node:fs';
 import path from 'node:path';
-import { device } from 'module-device';
+import { device, empty } from 'module-device';
 import { native } from '../../src/native/addon';
 import { SIMULATOR_PATH, simulator } from '../../src/native/simulator';
 import { useCudaDriver } from '../../src/runtime/cuda-driver';
@@ -13,14 +13,15 @@ const SOUND = process.env.CUBLAS_STAND_IN as string;
 /** The stand-in misbehaves according to its file's name. */
 function faulty(name: string) {
   const file = path.join(path.dirname(SOUND), `${name}.so`);
-  fs.copyFileSync(SOUND, file);
+  // Writing over a library that is loaded would crash the process.
+  if (!fs.existsSync(file)) fs.copyFileSync(SOUND, file);
   return file;
 }
 
 /** `simulateCuda` never offers a cuBLAS. */
-function simulateWithBlas(blasLibraries: string[], gpus = 1) {
+function simulateWithBlas(blasLibraries: string[], gpus = 1, cacheMemory = false) {
   const machine = simulator().createMachine(Array<number>(gpus).fill(2 ** 28), true);
-  const close = useCudaDriver({ library: SIMULATOR_PATH, cacheMemory: false, blasLibraries });
+  const close = useCudaDriver({ library: SIMULATOR_PATH, cacheMemory, blasLibraries });
   return {
     stats: () => simulator().stats(machine),
     [Symbol.dispose]() {
@@ -118,6 +119,26 @@ test.each([
   expect(status().active).toBe(false);
   expect(status().detail).toContain(cause);
   expect(warnings).toEqual([expect.stringContaining(cause)]);
+});
+
+test('the next library is tried when one fails', () => {
+  using _simulation = simulateWithBlas([faulty('cannot-start'), SOUND]);
+  expect([status(), warnings]).toEqual([{ active: true, detail: SOUND }, []]);
+});
+
+test('a product that cuBLAS does not support goes to our kernel, and cuBLAS stays', () => {
+  using _simulation = simulateWithBlas([faulty('is-choosy')]);
+  expectSameAsCpu(product(5, 7, 20, { bias: true }));
+  expect([status().active, warnings]).toEqual([true, []]);
+});
+
+test('cuBLAS gets the memory that the cache holds, at its start and later', () => {
+  using _simulation = simulateWithBlas([SOUND], 1, true);
+  for (let round = 0; round < 2; round++) {
+    empty([2 ** 27 + 1], { dtype: 'uint8', device: 'cuda' }).dispose();
+    expectSameAsCpu(product(5, 7, 9, { bias: true }));
+    expect([status().active, warnings]).toEqual([true, []]);
+  }
 });
 
 test("every function that we use is in NVIDIA's own stub, which then fails to start", () => {

@@ -2,6 +2,7 @@ import v8 from 'node:v8';
 import vm from 'node:vm';
 import fc from 'fast-check';
 import { addon } from '../../src/native/addon';
+import { SIMULATOR_PATH } from '../../src/native/simulator';
 import { GPU, HOST, KiB, MiB, Rig, constant, pattern, view } from './rig';
 
 v8.setFlagsFromString('--expose-gc');
@@ -131,6 +132,35 @@ describe("a GPU's cache", () => {
     using rig = new Rig({ memory: 8 * MiB + 8 * KiB });
     expect(sizes.map((bytes) => rig.runtime.allocate(GPU, bytes, true))).not.toContain(0);
     expect(rig.runtime.memoryInfo(GPU).free).toBe(0);
+  });
+
+  test.each([
+    ['small', 6 * KiB],
+    ['just over half a page', 1.125 * MiB],
+    ['just over a page', 2.25 * MiB],
+    ['large', 13 * MiB],
+  ])("packs %s buffers into a large device's pages when told to be tight", (_, bytes) => {
+    using rig = new Rig({ memory: 4096 * MiB });
+    let segments = 0;
+    while (segments < 3) {
+      const before = rig.runtime.memoryStats(GPU);
+      rig.runtime.allocate(GPU, bytes, true);
+      const taken = rig.runtime.memoryStats(GPU).reserved - before.reserved;
+      if (taken === 0) continue;
+      segments++;
+      expect(taken % (2 * MiB)).toBe(0);
+      expect(before.allocated).toBeGreaterThanOrEqual(before.reserved * (31 / 32));
+    }
+  });
+
+  test('takes little spare room when another user has nearly filled the device', () => {
+    using rig = new Rig();
+    const other = addon().createRuntime(rig.command);
+    other.openCuda(SIMULATOR_PATH, { cacheMemory: false, blasLibraries: [], warn: () => {} });
+    expect(other.allocate(GPU, 232 * MiB)).toBeGreaterThan(0);
+    rig.allocate(GPU, 2 * MiB);
+    other.closeDevice(GPU);
+    expect(rig.runtime.memoryStats(GPU).reserved).toBe(2 * MiB);
   });
 
   test('makes no wait between operations', () => {

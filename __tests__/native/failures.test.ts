@@ -67,6 +67,35 @@ describe('a driver call that fails', () => {
   });
 });
 
+describe('a driver that needs GPU memory for itself', () => {
+  const EMPTY_KERNEL = '.version 8.0 .target sm_50 .address_size 64 .visible .entry f() { ret; }';
+
+  describe.each<[string, (rig: Rig, buffer: number) => unknown]>([
+    ['a first launch', (rig, buffer) => rig.launch(GPU, 'copy', view(buffer, [], []), constant(3))],
+    ["a user's kernel", (rig) => rig.runtime.loadKernel(GPU, EMPTY_KERNEL, 'f')],
+    ['a copy', (rig, buffer) => rig.runtime.write(buffer, 0, Float32Array.of(3))],
+  ])('for %s', (_, use) => {
+    test('is out of memory while buffers hold it, and gets it from the cache', () => {
+      using rig = new Rig({ memory: 32 * MiB });
+      const [buffer, hog] = [rig.allocate(GPU, 4), rig.allocate(GPU, 28 * MiB)];
+      simulator().requireHeadroom(rig.machine, 8 * MiB);
+      expect(thrownBy(() => use(rig, buffer))).toMatchObject({ kind: 'memory', device: GPU });
+
+      rig.runtime.free(hog);
+      use(rig, buffer);
+      expect(rig.runtime.memoryStats(GPU).reserved).toBe(2 * MiB);
+    });
+  });
+
+  test('to make the context says so, and tries again on the next use', () => {
+    using rig = new Rig({ memory: MiB });
+    simulator().requireHeadroom(rig.machine, 2 * MiB);
+    expect(thrownBy(() => rig.allocate(GPU, 4))).toMatchObject({ kind: 'cuda', result: 2 });
+    simulator().requireHeadroom(rig.machine, 0);
+    expect(rig.floats(rig.store(GPU, Float32Array.of(2)), 1)).toEqual([2]);
+  });
+});
+
 test('a lost context is reported from then on, and spares the other devices', () => {
   using rig = new Rig();
   const buffer = rig.store(GPU, Float32Array.of(1));

@@ -11,10 +11,30 @@ constexpr size_t kLargestSmall = 1 * kMiB;
 constexpr size_t kSmallSegment = 2 * kMiB;
 constexpr size_t kLargestMedium = 10 * kMiB;
 constexpr size_t kMediumSegment = 20 * kMiB;
-constexpr size_t kLargeGranule = 2 * kMiB;
+
+// The driver rounds a large allocation up to whole pages, so segments are sized in pages. Only on a
+// device smaller than any current card is a page too much to spare.
+constexpr size_t kPage = 2 * kMiB;
+constexpr size_t kLargestUnpagedDevice = 1024 * kMiB;
+
+// A packed segment loses at most this fraction to rounding, which kLargestPacked always allows.
+constexpr size_t kShareOfWaste = 32;
+constexpr size_t kLargestPacked = 64 * kMiB;
 
 // A segment with spare room takes at most this fraction of what the device has left.
 constexpr size_t kShareOfRemainder = 8;
+
+// The fewest pages that blocks of `size` nearly fill, or else the best that `limit` allows. With
+// a segment of its own, each block of 2.25 MiB would take 4.
+size_t packedSegmentSize(size_t size, size_t limit) {
+  size_t best = roundUp(size, kPage);
+  for (size_t segment = best; segment <= std::min(limit, kLargestPacked); segment += kPage) {
+    const size_t waste = segment % size;
+    if (waste * kShareOfWaste <= segment) return segment;
+    if (waste * best < best % size * segment) best = segment;
+  }
+  return best;
+}
 
 }  // namespace
 
@@ -40,7 +60,7 @@ std::optional<Allocation> CachingAllocator::allocate(size_t bytes, Fit fit) {
   Block* block = nullptr;
   if (fit == Fit::kRoomy) {
     block = bestFit(pool, size);
-    if (block == nullptr) block = addSegment(pool, segmentSizeFor(size));
+    if (block == nullptr) block = addSegment(pool, segmentSizeFor(size, Fit::kRoomy));
   }
   if (block == nullptr) {
     // Memory is short: use up the gaps in the segments that must stay, then take no more than
@@ -48,6 +68,7 @@ std::optional<Allocation> CachingAllocator::allocate(size_t bytes, Fit fit) {
     emptyCache();
     block = bestFit(pool, size);
     if (block == nullptr) block = bestFit(isSmall ? largeBlocks_ : smallBlocks_, size);
+    if (block == nullptr) block = addSegment(pool, segmentSizeFor(size, Fit::kTight));
     if (block == nullptr) block = addSegment(pool, size);
   }
   if (block == nullptr) return std::nullopt;
@@ -103,16 +124,16 @@ CachingAllocator::Block* CachingAllocator::bestFit(Pool& pool, size_t size) {
   return position == pool.end() ? nullptr : *position;
 }
 
-size_t CachingAllocator::segmentSizeFor(size_t size) const {
-  size_t usual = roundUp(size, kLargeGranule);
+size_t CachingAllocator::segmentSizeFor(size_t size, Fit fit) const {
+  size_t usual = roundUp(size, kPage);
   if (size <= kLargestMedium) usual = kMediumSegment;
   if (size <= kLargestSmall) usual = kSmallSegment;
 
   // On a tiny or nearly full device, the usual segment would strand much of the memory.
-  const size_t remainder = totalMemory_ - std::min(totalMemory_, stats_.reserved);
-  const size_t share = remainder / kShareOfRemainder;
-  if (usual <= share) return usual;
-  return size * std::max<size_t>(1, share / size);
+  const size_t share = context_.memoryInfo().free / kShareOfRemainder;
+  if (fit == Fit::kRoomy && usual <= share) return usual;
+  if (totalMemory_ > kLargestUnpagedDevice) return packedSegmentSize(size, share);
+  return fit == Fit::kRoomy ? size * std::max<size_t>(1, share / size) : size;
 }
 
 CachingAllocator::Block* CachingAllocator::addSegment(Pool& pool, size_t size) {

@@ -53,7 +53,7 @@ class CachingAllocator final : public Allocator {
   };
 
   static Block* bestFit(Pool& pool, size_t size);
-  size_t segmentSizeFor(size_t size) const;
+  size_t segmentSizeFor(size_t size, Fit fit) const;
   Block* addSegment(Pool& pool, size_t size);
   static void split(Block& block, size_t size);
   static void absorbNext(Block& block);

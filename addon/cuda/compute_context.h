@@ -40,6 +40,9 @@ class ComputeContext {
   virtual DevicePointer allocateScratch(size_t bytes) = 0;
   virtual void freeScratch(DevicePointer address) noexcept = 0;
 
+  // Gives cached memory back to the driver, and tells whether there was any.
+  virtual bool releaseCache() = 0;
+
   // The cuBLAS libraries to try, in order.
   virtual const std::vector<std::string>& blasLibraries() const = 0;
 

@@ -16,6 +16,12 @@ void Context::throwIfLost() {
   if (loss_) throw DriverError(*loss_);
 }
 
+MemoryInfo Context::memoryInfo() {
+  MemoryInfo info;
+  use([&] { MD_CUDA_CALL(driver_, cuMemGetInfo_v2, &info.free, &info.total); });
+  return info;
+}
+
 void Context::synchronize() {
   const uint64_t launches = launches_;
   use([this] { MD_CUDA_CALL(driver_, cuStreamSynchronize, computeStream_); });

@@ -8,18 +8,22 @@
 #include <optional>
 
 #include "cuda/driver.h"
+#include "runtime/device.h"
+#include "runtime/errors.h"
 
 namespace md::cuda {
 
 class Context {
  public:
-  Context(const Driver& driver, DeviceHandle device) : driver_(driver), device_(device) {}
+  Context(const Driver& driver, DeviceHandle device, DeviceId id)
+      : driver_(driver), device_(device), id_(id) {}
   ~Context();
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
 
   // Runs `work` with the context current on this thread. Once an error has lost the context, it
-  // throws that error in place of running anything.
+  // throws that error in place of running anything. The driver takes GPU memory for itself in many
+  // calls, and finding none is a MemoryError, unless the context itself could not be made.
   template <typename Work>
   auto use(Work work) {
     throwIfLost();
@@ -27,6 +31,7 @@ class Context {
       makeCurrent();
       return work();
     } catch (const DriverError& error) {
+      if (error.result == kErrorOutOfMemory && isOpen_) throw MemoryError(id_, 0);
       noteFailure(error);
       throw;
     }
@@ -43,6 +48,9 @@ class Context {
 
   void throwIfLost();
 
+  // The driver's figures, which count other processes too.
+  MemoryInfo memoryInfo();
+
   // Call after queueing anything on the compute stream, or trying to.
   void noteLaunch() { launches_++; }
 
@@ -55,6 +63,7 @@ class Context {
 
   const Driver& driver() const { return driver_; }
   DeviceHandle device() const { return device_; }
+  DeviceId id() const { return id_; }
 
   // These two are set once `use` has run.
   ContextHandle handle() const { return handle_; }
@@ -67,6 +76,7 @@ class Context {
 
   const Driver driver_;
   const DeviceHandle device_;
+  const DeviceId id_;
 
   std::mutex openMutex_;
   std::atomic<bool> isOpen_{false};

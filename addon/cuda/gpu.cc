@@ -57,10 +57,9 @@ std::vector<std::shared_ptr<Gpu>> Gpu::openAll(const std::string& library,
 }
 
 Gpu::Gpu(const Driver& driver, DeviceHandle device, DeviceId id, GpuOptions options)
-    : id_(id),
-      options_(std::move(options)),
+    : options_(std::move(options)),
       properties_(queryProperties(driver, device)),
-      context_(driver, device),
+      context_(driver, device, id),
       modules_(context_) {
   if (options_.cacheMemory) {
     allocator_ = std::make_unique<CachingAllocator>(context_, properties_.totalMemory);
@@ -74,17 +73,28 @@ Gpu::~Gpu() {
   context_.cleanUp([this] { launcher_.reset(); });
 }
 
-MemoryInfo Gpu::memoryInfo() {
-  MemoryInfo info;
-  context_.use([&] { MD_CUDA_CALL(driver(), cuMemGetInfo_v2, &info.free, &info.total); });
-  return info;
-}
-
-// Runs something that queues work on the compute stream.
+// Runs something that loads code or queues work on the compute stream. The driver needs GPU memory
+// for both, and cannot take it from our cache. Repeating is safe: a launch changes an input only
+// in its last kernel.
 template <typename Work>
 auto Gpu::compute(Work work) {
-  const LaunchScope scope{context_};
-  return context_.use(work);
+  const auto attempt = [&] {
+    const LaunchScope scope{context_};
+    return context_.use(work);
+  };
+  try {
+    return attempt();
+  } catch (const MemoryError&) {
+    if (!releaseCache()) throw;
+  }
+  return attempt();
+}
+
+bool Gpu::releaseCache() {
+  const size_t reserved = allocator_->stats().reserved;
+  context_.noteLaunch();  // The current call may have queued kernels.
+  allocator_->emptyCache();
+  return allocator_->stats().reserved < reserved;
 }
 
 Launcher& Gpu::launcher() {
@@ -101,7 +111,7 @@ BlasStatus Gpu::blasStatus() {
 }
 
 size_t Gpu::loadKernel(const std::string& ptx, const std::string& name) {
-  return context_.use([&] { return modules_.loadUserKernel(ptx, name); });
+  return compute([&] { return modules_.loadUserKernel(ptx, name); });
 }
 
 void Gpu::launchKernel(size_t kernel, const Geometry& geometry,
@@ -148,10 +158,10 @@ bool Gpu::reaches(Accelerator& source) {
   if (!sharesDriver || peer->context_.device() == context_.device()) return false;
 
   const std::lock_guard lock(peersMutex_);
-  const auto known = peers_.find(peer->id_);
+  const auto known = peers_.find(peer->id());
   if (known != peers_.end()) return known->second;
   // Access is one-way, and the driver may run a copy on either GPU's engine.
-  return peers_[peer->id_] = enableAccessTo(*peer) && peer->enableAccessTo(*this);
+  return peers_[peer->id()] = enableAccessTo(*peer) && peer->enableAccessTo(*this);
 }
 
 bool Gpu::enableAccessTo(Gpu& peer) {
@@ -183,7 +193,7 @@ DevicePointer Gpu::badIndexRecord() {
 DevicePointer Gpu::allocateScratch(size_t bytes) {
   if (bytes == 0) return 0;
   const std::optional<Allocation> allocation = allocator_->allocate(bytes, Fit::kRoomy);
-  if (!allocation) throw MemoryError(id_, bytes);
+  if (!allocation) throw MemoryError(id(), bytes);
   scratch_.emplace(allocation->address, *allocation);
   return allocation->address;
 }

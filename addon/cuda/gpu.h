@@ -34,7 +34,7 @@ class Gpu final : public Accelerator, private ComputeContext {
   ~Gpu() override;
 
   Allocator& allocator() override { return *allocator_; }
-  MemoryInfo memoryInfo() override;
+  MemoryInfo memoryInfo() override { return context_.memoryInfo(); }
   void launch(const Launch& launch) override;
   void synchronize() override;
 
@@ -44,7 +44,7 @@ class Gpu final : public Accelerator, private ComputeContext {
   std::unique_ptr<Lane> makeLane() override;
   bool reaches(Accelerator& source) override;
 
-  DeviceId id() const { return id_; }
+  DeviceId id() const { return context_.id(); }
   const Context& context() const { return context_; }
   const DeviceProperties& properties() const override { return properties_; }
   BlasStatus blasStatus();
@@ -59,6 +59,7 @@ class Gpu final : public Accelerator, private ComputeContext {
   DevicePointer badIndexRecord() override;
   DevicePointer allocateScratch(size_t bytes) override;
   void freeScratch(DevicePointer address) noexcept override;
+  bool releaseCache() override;
   const std::vector<std::string>& blasLibraries() const override { return options_.blasLibraries; }
   void warn(const std::string& message) override { options_.warn(message); }
 
@@ -67,7 +68,6 @@ class Gpu final : public Accelerator, private ComputeContext {
   Launcher& launcher();
   bool enableAccessTo(Gpu& peer);
 
-  const DeviceId id_;
   const GpuOptions options_;
   const DeviceProperties properties_;
 

@@ -16,7 +16,7 @@ struct LibraryError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// Working memory could not be had.
+// Working memory could not be had. `bytes` is 0 if the amount is not known.
 struct MemoryError : std::runtime_error {
   MemoryError(DeviceId device, size_t bytes)
       : std::runtime_error("out of working memory"), device(device), bytes(bytes) {}

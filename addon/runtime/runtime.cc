@@ -219,9 +219,18 @@ void Runtime::copy(Numbers pieces) {
 }
 
 void Runtime::copyNow(std::vector<Piece> pieces) {
-  CopyJob job(std::move(pieces), transfers_, nullptr);
-  job.finish();
-  job.report();
+  const auto copy = [this](std::vector<Piece> batch) {
+    CopyJob job(std::move(batch), transfers_, nullptr);
+    job.finish();
+    job.report();
+  };
+  try {
+    copy(pieces);
+  } catch (const MemoryError& error) {
+    // A new lane or fence takes memory from the system, which the device's cache may be holding.
+    emptyCache(error.device);
+    copy(std::move(pieces));
+  }
 }
 
 std::shared_ptr<CopyJob> Runtime::startCopy(Numbers pieces, Done done) {

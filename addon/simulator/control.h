@@ -49,5 +49,9 @@ SIM_EXPORT void simReadResources(int machine, SimResources* resources);
 SIM_EXPORT int simStartFailing(int machine, SimCall call, uint64_t after);
 SIM_EXPORT void simStopFailing(int machine, int failure);
 
+// A real driver keeps modules, streams and events in GPU memory. From now on, making one is out of
+// memory unless `bytes` are free on its GPU.
+SIM_EXPORT void simRequireHeadroom(int machine, uint64_t bytes);
+
 // As after a kernel's crash: every call on that GPU fails until its context is released.
 SIM_EXPORT void simLoseContext(int machine, int deviceIndex);

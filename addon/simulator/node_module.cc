@@ -133,6 +133,12 @@ napi_value stopFailing(napi_env env, napi_callback_info info) {
   return nullptr;
 }
 
+napi_value requireHeadroom(napi_env env, napi_callback_info info) {
+  const Arguments arguments(env, info);
+  simRequireHeadroom(arguments.integer(0), arguments.count(1));
+  return nullptr;
+}
+
 napi_value loseContext(napi_env env, napi_callback_info info) {
   const Arguments arguments(env, info);
   simLoseContext(arguments.integer(0), arguments.integer(1));
@@ -148,6 +154,7 @@ NAPI_MODULE_INIT() {
                                                              {"resources", resources},
                                                              {"startFailing", startFailing},
                                                              {"stopFailing", stopFailing},
+                                                             {"requireHeadroom", requireHeadroom},
                                                              {"loseContext", loseContext}};
   for (const auto& [name, callback] : functions) {
     napi_value function = nullptr;

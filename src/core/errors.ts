@@ -57,8 +57,9 @@ export class OutOfMemoryError extends Error implements MemoryFacts {
     facts: MemoryFacts,
     remedy = 'Release tensors sooner with tidy() or dispose(), or lower the batch size.',
   ) {
+    const requested = facts.requested > 0 ? showBytes(facts.requested) : 'working memory';
     super(
-      `Out of memory on ${facts.device}: tried to allocate ${showBytes(facts.requested)}, ` +
+      `Out of memory on ${facts.device}: tried to allocate ${requested}, ` +
         `with ${showBytes(facts.allocated)} allocated, ${showBytes(facts.reserved)} reserved ` +
         `and ${showBytes(facts.free)} free of ${showBytes(facts.total)}. ${remedy}`,
     );
@@ -134,6 +135,17 @@ export class CheckpointError extends Error {
   }
 }
 
+/** For the results that lose no tensor, but will come again until the machine is put right. */
+const CUDA_REMEDIES: Readonly<Partial<Record<number, string>>> = {
+  2: 'Other processes have filled the GPU. Find them with `nvidia-smi`, or use another device.',
+  46: 'Another process has the GPU to itself. Find it with `nvidia-smi`, or use another device.',
+  221:
+    "The driver's PTX compiler, libnvidia-ptxjitcompiler.so.1, is missing. Reinstall the driver, " +
+    'or pass that library into the container.',
+  222: 'The PTX is newer than the driver. Update the driver, or compile with an older nvcc.',
+  999: 'The driver is in a bad state, as after a suspend. Restart the process, or else reboot.',
+};
+
 /** A call to the CUDA driver failed. */
 export class CudaError extends Error {
   override readonly name = 'CudaError';
@@ -158,7 +170,8 @@ export class CudaError extends Error {
     const log = facts.log ? `: ${facts.log.trim().replace(/\.$/, '')}` : '';
     const remedy = facts.deviceLost
       ? 'The device is lost, with every tensor on it. Carry on with the CPU, or restart the process.'
-      : 'The device is still usable. If this repeats, run `npx module-device doctor`.';
+      : (CUDA_REMEDIES[facts.result] ??
+        'The device is still usable. If this repeats, run `npx module-device doctor`.');
     super(`${facts.call} failed with ${facts.resultName} (${facts.result})${log}. ${remedy}`);
     this.call = facts.call;
     this.result = facts.result;

@@ -39,6 +39,7 @@ export interface SimulatorControls {
   resources(machine: number): SimulationResources;
   startFailing(machine: number, call: number, after: number): number;
   stopFailing(machine: number, failure: number): void;
+  requireHeadroom(machine: number, bytes: number): void;
   loseContext(machine: number, deviceIndex: number): void;
 }
 

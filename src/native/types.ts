@@ -38,8 +38,8 @@ export interface Weak<T> {
 export interface NativeRuntime {
   /**
    * Uninitialised memory, or 0 if there is none even after releasing the device's cache. A GPU
-   * takes spare room from the driver for later buffers. With `tight` it takes none, which is slow
-   * but lets a batch fill the device to its last 512 bytes.
+   * takes spare room from the driver for later buffers. With `tight` it fills every gap first, and
+   * takes only what makes best use of the driver's pages. That is slow, but lets a batch fill it.
    */
   allocate(device: DeviceId, bytes: number, tight?: boolean): BufferId;
   /** Safe while kernels or copies still use the buffer, and after its device was closed or lost. */

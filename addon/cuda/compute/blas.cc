@@ -82,15 +82,43 @@ void compareWithOurKernel(ComputeContext& context, BlasSession& session, DType d
   }
 }
 
+std::unique_ptr<BlasSession> startSession(ComputeContext& context, void* library) {
+  auto session = std::make_unique<BlasSession>(context, library);
+  for (const DType dtype : {DType::kFloat32, DType::kFloat16, DType::kBFloat16}) {
+    compareWithOurKernel(context, *session, dtype);
+  }
+  return session;
+}
+
+// cuBLAS takes GPU memory for its workspace and for each kernel that it first uses, and reports a
+// lack of it under several statuses. So any failed call is tried again without our cache.
+template <typename Work>
+auto makingRoom(ComputeContext& context, Work work) {
+  try {
+    return work();
+  } catch (const BlasFailure& failure) {
+    if (failure.status == cublas::kSuccess || failure.status == cublas::kNotSupported) throw;
+    // This throws if an earlier kernel has lost the context, which is no fault of cuBLAS.
+    MD_CUDA_CALL(context.driver(), cuStreamSynchronize, context.computeStream());
+    if (!context.releaseCache()) throw;
+  }
+  return work();
+}
+
+std::string explain(const std::string& library, const BlasFailure& failure) {
+  return library + " was given up because " + failure.what();
+}
+
 }  // namespace
 
 bool Blas::multiply(const MatmulParameters& product) {
   if (!decided_) decide();
   if (!session_) return false;
   try {
-    return session_->multiply(product);
+    return makingRoom(context_, [&] { return session_->multiply(product); });
   } catch (const BlasFailure& failure) {
-    giveUp(failure);
+    // Having no kernel for one product says nothing about the next.
+    if (failure.status != cublas::kNotSupported) giveUp(explain(library_, failure));
     return false;
   }
 }
@@ -100,9 +128,11 @@ BlasStatus Blas::status() {
   return session_ ? BlasStatus{true, library_} : BlasStatus{false, whyNot_};
 }
 
-// An error of our own, such as a full GPU, passes through and leaves the question open.
+// Takes the first library that works: cuBLAS 13 loads but fails on a driver or a GPU that suits
+// only 12. An error of our own, such as a full GPU, passes through and leaves the question open.
 void Blas::decide() {
   whyNot_ = "no cuBLAS library could be loaded";
+  std::string failures;
   for (const std::string& name : context_.blasLibraries()) {
     // Never closed: cuBLAS registers handlers that run when the process exits.
     void* library = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -110,24 +140,21 @@ void Blas::decide() {
       whyNot_ += std::string("; ") + dlerror();
       continue;
     }
-    library_ = name;
     try {
-      auto session = std::make_unique<BlasSession>(context_, library);
-      for (const DType dtype : {DType::kFloat32, DType::kFloat16, DType::kBFloat16}) {
-        compareWithOurKernel(context_, *session, dtype);
-      }
-      session_ = std::move(session);
+      session_ = makingRoom(context_, [&] { return startSession(context_, library); });
+      library_ = name;
+      break;
     } catch (const BlasFailure& failure) {
-      giveUp(failure);
+      failures += (failures.empty() ? "" : "; ") + explain(name, failure);
     }
-    break;
   }
+  if (!session_ && !failures.empty()) giveUp(failures);
   decided_ = true;
 }
 
-void Blas::giveUp(const BlasFailure& failure) {
+void Blas::giveUp(const std::string& reason) {
   session_.reset();
-  whyNot_ = library_ + " was given up because " + failure.what();
+  whyNot_ = reason;
   context_.warn("cuBLAS on " + context_.properties().name + ": " + whyNot_ +
                 ". Matrix products now use the built-in kernel, which is slower. Check that the "
                 "library suits this GPU and its driver, and that the GPU has free memory.");

@@ -26,7 +26,7 @@ class Blas {
 
  private:
   void decide();
-  void giveUp(const BlasFailure& failure);
+  void giveUp(const std::string& reason);
 
   ComputeContext& context_;
   bool decided_ = false;

@@ -16,7 +16,7 @@ namespace {
 
 void check(const char* call, cublas::Status status) {
   if (status == cublas::kSuccess) return;
-  throw BlasFailure(std::string(call) + " failed with status " + std::to_string(status));
+  throw BlasFailure(std::string(call) + " failed with status " + std::to_string(status), status);
 }
 
 #define MD_CUBLAS_CALL(functions, name, ...) check(#name, (functions).name(__VA_ARGS__))

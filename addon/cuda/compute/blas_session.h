@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdexcept>
+#include <string>
 
 #include "cuda/compute/cublas.h"
 #include "cuda/compute_context.h"
@@ -11,7 +12,10 @@ namespace md::cuda {
 
 // A reason to stop using cuBLAS. It never reaches the user as an error.
 struct BlasFailure : std::runtime_error {
-  using std::runtime_error::runtime_error;
+  explicit BlasFailure(const std::string& cause, cublas::Status status = cublas::kSuccess)
+      : std::runtime_error(cause), status(status) {}
+
+  cublas::Status status;  // Of the call that failed, if one did.
 };
 
 class BlasSession {

@@ -13,6 +13,7 @@ using Handle = cublasContext*;
 using Status = int;
 
 constexpr Status kSuccess = 0;
+constexpr Status kNotSupported = 15;
 constexpr int kAsStored = 0;
 constexpr int kTransposed = 1;
 constexpr int kFloat32 = 0;

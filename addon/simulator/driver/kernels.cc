@@ -74,6 +74,7 @@ CUresult loadModule(CUmodule* handle, const void* image, const JitOptions& optio
     require(image != nullptr, CUDA_ERROR_INVALID_VALUE, "the image is null");
     auto module = std::make_shared<Module>();
     module->context = currentContext();
+    module->context->requireHeadroom();
 
     const auto allocate = [&](const std::string& name, uint64_t size) {
       const auto variable =

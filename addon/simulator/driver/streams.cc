@@ -49,6 +49,7 @@ SIM_EXPORT CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   return entry([&](Lock&) {
     CUstream& result = output(stream);
     require(flags <= CU_STREAM_NON_BLOCKING, CUDA_ERROR_INVALID_VALUE, "a flag is unknown");
+    currentContext()->requireHeadroom();
     result = publish<CUstream>(state().streams, addStream(currentContext(), flags == 0));
   });
 }
@@ -92,6 +93,7 @@ SIM_EXPORT CUresult cuEventCreate(CUevent* handle, unsigned flags) {
             CUDA_ERROR_INVALID_VALUE, "a flag is unknown");
     auto event = std::make_shared<Event>();
     event->context = currentContext();
+    event->context->requireHeadroom();
     event->timed = (flags & CU_EVENT_DISABLE_TIMING) == 0;
     result = publish<CUevent>(state().events, std::move(event));
   });

@@ -73,6 +73,11 @@ void Context::throwIfLost() const {
   if (lost) fail(lost->code, lost->detail);
 }
 
+void Context::requireHeadroom() const {
+  require(device->capacity - device->used >= machine->headroom, CUDA_ERROR_OUT_OF_MEMORY,
+          "the driver has no memory for itself");
+}
+
 void Context::lose(const Error& error) {
   if (!lost) lost = error;
 }
@@ -166,6 +171,11 @@ int simStartFailing(int machine, SimCall call, uint64_t after) {
 void simStopFailing(int machine, int failure) {
   const Lock lock(state().mutex);
   if (Machine* found = findMachine(machine)) found->failures.erase(failure);
+}
+
+void simRequireHeadroom(int machine, uint64_t bytes) {
+  const Lock lock(state().mutex);
+  if (Machine* found = findMachine(machine)) found->headroom = bytes;
 }
 
 void simLoseContext(int machine, int deviceIndex) {

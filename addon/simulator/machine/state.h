@@ -47,6 +47,7 @@ struct Machine {
   std::thread::id maker;
   bool peerAccess = true;
   bool initialized = false;
+  uint64_t headroom = 0;
   SimStats stats{};
   std::map<int, InjectedFailure> failures;
 
@@ -66,6 +67,7 @@ struct Context {
   // The first such error is what every later call returns.
   void lose(const Error& error);
   void throwIfLost() const;
+  void requireHeadroom() const;
   bool reaches(const Context& other) const;
 };
 
