@@ -82,10 +82,8 @@ describeKernels('CUDA softmax and layer norm', () => {
     [2, 8193],
   ])('of %i rows of %i', (...shape) => expectRows('float32', shape));
 
-  test('reuse a block for several rows', () => {
-    const rows: Spec = { dtype: 'float32', shape: [515, 257] };
-    expectSameAsCpu({ kernel: 'softmax', operands: [rows, rows], tolerance: TOLERANCE.float32 });
-  });
+  // Only a block of several warps that goes on to a second row needs every one of its barriers.
+  test('reuse a block for several rows', () => expectRows('float32', [515, 257]));
 
   test.each(FLOATS)('in %s', (dtype) => expectRows(dtype, [3, 300]));
 

@@ -88,10 +88,16 @@ __device__ T reduceWarp(T value, Combine combine) {
   return value;
 }
 
+// A result for each warp. It is outside the template, so that all reductions share one array.
+__device__ inline float* warpResults() {
+  __shared__ float results[kWarpSize];
+  return results;
+}
+
 // Every thread of the block must call this, and every thread gets the result.
 template <typename Combine>
 __device__ float reduceBlock(float value, float identity, Combine combine) {
-  __shared__ float partials[kWarpSize];
+  float* partials = warpResults();
   value = reduceWarp(value, combine);
   if (blockDim.x == kWarpSize) return value;
 
