@@ -23,6 +23,7 @@ function kernelOf(parameters: string, body: string, directives = '') {
     .version 8.0
     .target sm_50
     .address_size 64
+    .file 1 "test.cu"
     // .entry test(.param .u32 decoy) {
     .visible .entry test(${parameters}) ${directives}
     {
@@ -100,6 +101,59 @@ describeEachGpu('a custom kernel', (gpu) => {
     expect(() => kernelOf('', 'frobnicate.u32 %r0;')).toThrow(/frobnicate/);
     expect(() => cuda.loadKernel('__global__ void f() {}', 'f')).toThrow(CudaError);
     expect(ones([1], { device: gpu }).item()).toBe(1);
+  });
+});
+
+/** Takes `begin` in %rd0 and a second 64-bit parameter in %rd1, and follows only the first. */
+function kernelUsingSecond(use: string) {
+  return kernelOf(
+    '.param .u64 begin, .param .u64 second',
+    `.reg .pred %p;
+     ld.param.u64 %rd0, [begin];
+     ld.param.u64 %rd1, [second];
+     ${use}
+     st.global.u32 [%rd0], 1;`,
+  );
+}
+
+describeEachGpu('a 64-bit parameter of a custom kernel', (gpu) => {
+  test.each([
+    ['compared with a pointer', 'setp.lt.u64 %p, %rd0, %rd1;'],
+    ['compared with a moving pointer', 'add.s64 %rd2, %rd0, 4; setp.ge.u64 %p, %rd2, %rd1;'],
+    [
+      'compared, in PTX with line numbers',
+      '.loc 1 2 3\n add.s64 %rd2, %rd0, 4;\n .loc 1 3 3\n setp.ge.u64 %p, %rd2, %rd1;',
+    ],
+    ['compared with null', 'setp.eq.s64 %p, %rd1, 0;'],
+    ['tested for its alignment', 'rem.u64 %rd2, %rd1, 12;'],
+    ['subtracted from', 'sub.s64 %rd2, %rd1, %rd0; setp.lt.s64 %p, %rd2, 1;'],
+    [
+      'hashed, and followed at an offset',
+      'mul.lo.s64 %rd2, %rd1, 31; add.s64 %rd3, %rd1, 4; ld.global.u32 %r0, [%rd3];',
+    ],
+  ])('takes a tensor if it is only %s', (_, use) => {
+    const out = zeros([2], { device: gpu, dtype: 'int32' });
+    kernelUsingSecond(use).launch(ONE_THREAD, out, out);
+    expect(out.toArray()).toEqual([1, 0]);
+  });
+
+  test.each([
+    ['bounds an index', 'mov.u32 %r0, %tid.x; cvt.u64.u32 %rd2, %r0; setp.ge.u64 %p, %rd2, %rd1;'],
+    ['is compared with a constant', 'setp.lt.s64 %p, %rd1, 1;'],
+    ['is a stride', 'shl.b64 %rd2, %rd1, 2; add.s64 %rd3, %rd0, %rd2; ld.u32 %r0, [%rd3];'],
+  ])('refuses a tensor if it %s', (_, use) => {
+    const out = zeros([2], { device: gpu, dtype: 'int32' });
+    const kernel = kernelUsingSecond(use);
+    expect(() => kernel.launch(ONE_THREAD, out, out)).toThrow(/Pass a whole number/);
+    kernel.launch(ONE_THREAD, out, 1);
+    expect(out.toArray()).toEqual([1, 0]);
+  });
+
+  test('that is declared as bits and loaded as a double gets a double', () => {
+    const out = zeros([1], { device: gpu, dtype: 'float64' });
+    const body = 'ld.param.u64 %rd0, [out]; ld.param.f64 %fd, [value]; st.global.f64 [%rd0], %fd;';
+    kernelOf('.param .u64 out, .param .b64 value', body).launch(ONE_THREAD, out, 2);
+    expect(out.item()).toBe(2);
   });
 });
 
