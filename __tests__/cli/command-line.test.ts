@@ -30,6 +30,7 @@ describe('the command', () => {
     const manifest = fs.readFileSync(path.join(ROOT, 'package.json'), 'utf8');
     const { version } = JSON.parse(manifest) as { version: string };
     expect(await run('--version')).toEqual({ exitCode: 0, stdout: `${version}\n`, stderr: '' });
+    expect(await runForJson('--version')).toEqual({ exitCode: 0, version });
   });
 
   test.each([
@@ -38,6 +39,7 @@ describe('the command', () => {
     [['doctor', 'cuda'], 'no argument'],
     [['doctor', '--jsno'], "'--jsno'"],
     [['inspect'], 'one checkpoint'],
+    [['inspect', ''], 'one checkpoint'],
     [['inspect', 'a', 'b'], 'one checkpoint'],
   ])('refuses %j', async (args, cause) => {
     const { exitCode, stdout, stderr } = await run(...args);

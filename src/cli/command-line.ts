@@ -60,10 +60,16 @@ function runCommand(positionals: readonly string[]): Outcome | Promise<Outcome> 
     return doctor();
   }
   if (command === 'inspect') {
-    if (operands.length !== 1) throw new UsageError('inspect takes the path of one checkpoint');
+    if (operands.length !== 1 || operands[0] === '')
+      throw new UsageError('inspect takes the path of one checkpoint');
     return inspect(operands[0]);
   }
   throw new UsageError(`There is no command '${command}', only doctor and inspect`);
+}
+
+function version(): Outcome {
+  const text = packageVersion();
+  return { exitCode: EXIT.ok, report: { version: text }, text };
 }
 
 function printed(exitCode: number, text: string): Printout {
@@ -76,8 +82,7 @@ export async function runCommandLine(args: string[]): Promise<Printout> {
   try {
     const { values, positionals } = parse(args);
     if (values.help) return printed(EXIT.ok, HELP);
-    if (values.version) return printed(EXIT.ok, packageVersion());
-    const { exitCode, report, text } = await runCommand(positionals);
+    const { exitCode, report, text } = values.version ? version() : await runCommand(positionals);
     return printed(exitCode, json ? JSON.stringify(report, null, 2) : text);
   } catch (error) {
     // Anything else is a fault of ours, and its stack is what a bug report needs.
