@@ -214,3 +214,28 @@ describe('on a full GPU', () => {
     expect([numbersOf(optimizer), cuda.memoryAllocated()]).toEqual(before);
   });
 });
+
+describeEachGpu("an optimizer's state dict that is kept in memory", (gpu) => {
+  const countIn = (stateDict: Map<string, Tensor>) => stateDict.get('state.0.step')?.item();
+
+  test('follows later steps in its counts too, so that loading it changes nothing', () => {
+    const [model, twin] = [newClassifier().to(gpu), newClassifier().to(gpu)];
+    const optimizer = newAdamW(model);
+    train(model, optimizer, 1);
+    const kept = optimizer.stateDict();
+    train(model, optimizer, 2);
+    expect(countIn(kept)).toBe(3);
+
+    optimizer.loadStateDict(kept);
+    expect(train(model, optimizer, 3)).toEqual(train(twin, newAdamW(twin), 6).slice(3));
+  });
+
+  test('stays behind whole when the model moves', () => {
+    const model = newClassifier();
+    const optimizer = newAdamW(model);
+    train(model, optimizer, 2);
+    const kept = optimizer.stateDict();
+    train(model.to(gpu), optimizer, 2);
+    expect([countIn(kept), countIn(optimizer.stateDict())]).toEqual([2, 4]);
+  });
+});

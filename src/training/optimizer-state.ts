@@ -32,7 +32,7 @@ export function writeState(
     entries.set(settingKey(name), tensor(value, { dtype: 'float64' }));
   }
   for (const slot of slots.filter(({ steps }) => steps > 0)) {
-    entries.set(stateKey(slot, STEP_NAME), tensor(slot.steps, { dtype: 'int64' }));
+    entries.set(stateKey(slot, STEP_NAME), slot.shareSteps());
     rule.stateNames(settings).forEach((name, position) => {
       entries.set(stateKey(slot, name), slot.state[position].detach());
     });
@@ -164,10 +164,7 @@ export function readState(
     const copies = slots.map(({ parameter, index }) =>
       saved[index].state.map((source) => copyBeside(parameter, source)),
     );
-    for (const slot of slots) {
-      slot.steps = saved[slot.index].steps;
-      slot.replaceState(copies[slot.index]);
-    }
+    for (const slot of slots) slot.replaceState(copies[slot.index], saved[slot.index].steps);
   });
   return settings;
 }

@@ -79,14 +79,14 @@ export abstract class Optimizer {
     updateAll(this.rule, this.settings, this.liveSlots());
   }
 
-  /** Releases the `grad` of each parameter. */
+  /** Clears the `grad` of each parameter. */
   zeroGrad(): void {
     for (const { parameter } of this.liveSlots()) parameter.grad = undefined;
   }
 
   /**
-   * The hyper-parameters, step counts and state, ready for `saveSafetensors`. The state comes as new
-   * handles on shared storage, so save it or clone it before the next step.
+   * The hyper-parameters, step counts and state, ready for `saveSafetensors`. The counts and the
+   * state come as new handles on shared storage, so save or clone them before the next step.
    */
   stateDict(): Map<string, Tensor> {
     return writeState(this.rule, this.settings, this.liveSlots());

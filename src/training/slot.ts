@@ -1,8 +1,11 @@
 /** One parameter of an optimizer, with the state that follows it from device to device. */
 import { strengthen, weaken } from '../native/addon';
 import type { Weak } from '../native/types';
+import { fill } from '../runtime/launch';
 import { outsideScopes } from '../runtime/scope';
+import type { Storage } from '../runtime/storage';
 import type { View } from '../runtime/view';
+import { tensor } from '../tensor/create';
 import type { Holder } from '../tensor/handle';
 import { Tensor } from '../tensor/tensor';
 
@@ -20,11 +23,18 @@ function isAbandoned(holder: Holder): boolean {
   return holder instanceof SlotHolder && !strengthen(holder.slot);
 }
 
+/** The count of steps as a state dict shows it, and the state that it counts for. */
+interface Counter {
+  readonly tensor: Tensor;
+  readonly stateStorage: Weak<Storage>;
+}
+
 export class Slot {
   /** How often the parameter has been updated. Steps that found it without a gradient do not count. */
   steps = 0;
   /** Dense float32 tensors of the parameter's shape. There are none before its first update. */
   state: readonly Tensor[] = [];
+  private counter: Counter | undefined;
   private readonly holder = new SlotHolder(weaken<Slot>(this));
 
   constructor(
@@ -40,9 +50,27 @@ export class Slot {
     return this.parameter.path() ?? `parameter ${this.index}`;
   }
 
+  /**
+   * A new handle on the count of steps. It sees later steps for as long as a handle on the state
+   * does, so that a state dict that was kept never pairs new averages with an old count.
+   */
+  shareSteps(): Tensor {
+    return this.currentCounter()?.detach() ?? this.newCount();
+  }
+
+  countStep(): void {
+    this.steps++;
+    const view = this.currentCounter()?.view;
+    if (!view) return;
+    view.storage.beginWrite();
+    fill(view, this.steps);
+  }
+
   /** Releases the present state, and takes hold of the given views in its place. */
-  replaceState(views: readonly View[]): void {
-    for (const tensor of this.state) tensor.dispose();
+  replaceState(views: readonly View[], steps: number): void {
+    this.steps = steps;
+    this.dropCounter();
+    for (const old of this.state) old.dispose();
     this.state = outsideScopes(() => views.map((view) => new Tensor(view)));
 
     const others = (this.parameter.followers ?? []).filter(
@@ -53,7 +81,28 @@ export class Slot {
   }
 
   release(): void {
-    this.replaceState([]);
+    this.replaceState([], 0);
     this.parameter.holders = this.parameter.holders?.filter((holder) => holder !== this.holder);
+  }
+
+  private newCount(): Tensor {
+    return tensor(this.steps, { dtype: 'int64' });
+  }
+
+  /** There is none without state. A move leaves handles on the state behind, and so the counter. */
+  private currentCounter(): Tensor | undefined {
+    const storage = this.state.at(0)?.lastView.storage;
+    if (!storage) return undefined;
+    if (!this.counter || strengthen(this.counter.stateStorage) !== storage) {
+      this.dropCounter();
+      const count = outsideScopes(() => this.newCount());
+      this.counter = { tensor: count, stateStorage: weaken(storage) };
+    }
+    return this.counter.tensor;
+  }
+
+  private dropCounter(): void {
+    this.counter?.tensor.dispose();
+    this.counter = undefined;
   }
 }

@@ -1,8 +1,9 @@
 /** An optimizer's step. All that can be refused or can run out of memory comes before any write. */
-import { asDense, fill, launch } from '../runtime/launch';
+import { asDense, launch } from '../runtime/launch';
 import { withTemporaries } from '../runtime/scope';
 import { View } from '../runtime/view';
 import { checkSameDevice } from '../tensor/operands';
+import { filled } from '../tensor/ops/kernels';
 import type { Tensor } from '../tensor/tensor';
 import type { Rule, Settings } from './rule';
 import type { Slot } from './slot';
@@ -26,12 +27,6 @@ function whyNotUpdatable(view: View): string | undefined {
   return undefined;
 }
 
-function zeroedState({ backend, shape }: View): View {
-  const state = View.allocate(backend, 'float32', shape);
-  fill(state, 0);
-  return state;
-}
-
 function prepare(rule: Rule, settings: Settings, slot: Slot, gradient: Tensor): Update {
   const { view } = slot.parameter;
   const reason = whyNotUpdatable(view);
@@ -45,7 +40,7 @@ function prepare(rule: Rule, settings: Settings, slot: Slot, gradient: Tensor): 
     state:
       slot.steps > 0
         ? slot.state.map((tensor) => tensor.view)
-        : rule.stateNames(settings).map(() => zeroedState(view)),
+        : rule.stateNames(settings).map(() => filled(view, view.shape, 0, 'float32')),
   };
 }
 
@@ -62,7 +57,8 @@ function apply(rule: Rule, settings: Settings, { slot, values, gradient, state }
   if (values !== view) launch('copy', [values, view]);
   const scalars = rule.scalars(settings, slot.steps + 1);
   launch(rule.kernel, [flat(values), flat(gradient), ...state.map(flat)], scalars);
-  if (slot.steps++ === 0) slot.replaceState(state);
+  if (slot.steps === 0) slot.replaceState(state, 1);
+  else slot.countStep();
   if (values !== view) launch('copy', [view, values]);
 }
 
@@ -71,8 +67,9 @@ export function updateAll(rule: Rule, settings: Settings, slots: readonly Slot[]
   withTemporaries(() => {
     const updates: Update[] = [];
     for (const slot of slots) {
-      const { grad } = slot.parameter;
-      if (grad) updates.push(prepare(rule, settings, slot, grad));
+      slot.parameter.checkAlive();
+      const { gradient } = slot.parameter;
+      if (gradient) updates.push(prepare(rule, settings, slot, gradient));
     }
     for (const update of updates) apply(rule, settings, update);
   });
