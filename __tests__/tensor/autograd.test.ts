@@ -1,4 +1,5 @@
 import {
+  cat,
   crossEntropy,
   cuda,
   DisposedError,
@@ -162,19 +163,58 @@ describeEachDevice('grad', (device) => {
 
   test('outlives tidy, and ends when it is cleared or its tensor is disposed, unless kept', () => {
     const x = leaf([1], device);
-    const nextGrad = () => {
-      tidy(() => x.mul(2).backward());
-      return x.grad as Tensor;
-    };
-    const cleared = nextGrad();
+    const seen: Tensor[] = [];
+    const nextGrad = () =>
+      tidy(() => {
+        x.mul(2).backward();
+        seen.push(x.grad as Tensor);
+      });
+    nextGrad();
+    expect(seen[0].item()).toBe(2);
     x.grad = undefined;
-    const kept = keep(nextGrad());
+    nextGrad();
+    keep(seen[1]);
     x.grad = null;
-    const last = nextGrad();
+    nextGrad();
+    expect(x.grad).toBe(seen[2]);
     x.dispose();
-    expect(() => cleared.item()).toThrow(DisposedError);
-    expect(() => last.item()).toThrow(DisposedError);
-    expect(kept.item()).toBe(2);
+    expect(() => seen[0].item()).toThrow(DisposedError);
+    expect(() => seen[2].item()).toThrow(DisposedError);
+    expect(seen[1].item()).toBe(2);
+  });
+
+  test('that was read stays usable after it is cleared or replaced', () => {
+    const x = leaf([1], device);
+    x.mul(2).backward();
+    const cleared = x.grad;
+    x.grad = undefined;
+    x.mul(3).backward();
+    const replaced = x.grad;
+    x.grad = ones([1], { device });
+    expect([cleared?.item(), replaced?.item(), x.grad.item()]).toEqual([2, 3, 1]);
+  });
+
+  test('that was read inside a tidy lasts to its end, and no longer', async () => {
+    const x = leaf([1], device);
+    await expectNoLeaks(() => {
+      const read = tidy(() => {
+        x.mul(2).backward();
+        const inner = tidy(() => x.grad as Tensor);
+        x.grad = undefined;
+        expect(inner.item()).toBe(2);
+        return () => inner.item();
+      });
+      expect(read).toThrow(DisposedError);
+    });
+  });
+
+  test('survives a tidy that returns it and releases its tensor', () => {
+    const slope = tidy(() => {
+      const x = leaf([3], device);
+      x.mul(x).backward();
+      return { at: x.grad };
+    });
+    expect(slope.at?.item()).toBe(6);
   });
 
   test('starts afresh after it was disposed', () => {
@@ -205,6 +245,27 @@ describeEachGpu(
       const { moved } = toDevice({ moved: x.cuda().mul(2) }, 'cuda:1');
       moved.to('float16').mul(3).cpu().sum().backward();
       expect([x.grad?.device, x.grad?.dtype, gradOf(x)]).toEqual([x.device, 'float32', [6, 6]]);
+    });
+
+    test('flow back through toAsync, though its source is disposed meanwhile', async () => {
+      const x = leaf([1, 2]);
+      const square = x.mul(x);
+      const arriving = square.toAsync(gpu);
+      square.dispose();
+      (await arriving).sum().backward();
+      expect(gradOf(x)).toEqual([2, 4]);
+
+      const [unrecorded] = noGrad(() => [x.toAsync(gpu)]);
+      expect((await unrecorded).requiresGrad).toBe(false);
+      expect((await x.toAsync('int32')).requiresGrad).toBe(false);
+    });
+
+    test('keep no graph for a toAsync that is aborted', async () => {
+      const result = tidy(() => leaf([1, 2], gpu).exp());
+      const arriving = result.toAsync('cpu', { signal: AbortSignal.abort() });
+      result.dispose();
+      await expect(arriving).rejects.toThrow(/abort/);
+      expect(cuda.memoryAllocated(gpu)).toBe(0);
     });
 
     test('of a model spread over two GPUs by hand equal those on the CPU', () => {
@@ -287,6 +348,30 @@ describe('the memory of a graph', () => {
     loss.backward();
     expect(held - cuda.memoryAllocated()).toBe((8 - 4) * KIB);
     expect(loss.numel).toBe(1);
+  });
+
+  test('is not held, after backward, by a part of the loss that is kept', () => {
+    const x = new Parameter(onGpu(64));
+    const history = Array.from({ length: 40 }, () => {
+      const part = x.exp().mean();
+      part.add(x.mean()).backward();
+      return part;
+    });
+    expectClose(history[39], Math.E);
+  });
+
+  test.each<[string, (x: Tensor) => Tensor]>([
+    ['arithmetic with numbers', (x) => x.add(1).sub(1).mul(4).div(4).neg().neg()],
+    ['casts and copies', (x) => x.to('float16').clone().to('float32').contiguous()],
+    ['sum and mean', (x) => x.unsqueeze(0).sum(0).unsqueeze(1).mean(1)],
+    ['cat and slice', (x) => cat([x.slice(0, 0, 9), x.slice(0, 9)])],
+    ['views', (x) => x.expand([1, -1]).transpose(0, 1).permute([1, 0]).reshape([-1]).clone()],
+  ])('holds no result of %s, in a long chain that nobody disposes', (_, step) => {
+    const x = new Parameter(onGpu(64));
+    let y: Tensor = x;
+    for (let round = 0; round < 20; round++) y = step(y);
+    y.sum().backward();
+    expect(x.grad?.mean().item()).toBe(1);
   });
 
   test('is reclaimed in a loop that never disposes', () => {

@@ -83,6 +83,13 @@ describeEachGpu('tensors on two devices', (gpu) => {
     );
   });
 
+  test('name a parameter that is any of several operands', () => {
+    const { weight } = new Net().to(gpu).head;
+    const [onGpu, onCpu] = [ones([2, 2], { device: gpu }), ones([2, 2])];
+    expect(mismatchOf(() => cat([onGpu, onCpu, weight])).path).toBe('head.weight');
+    expect(mismatchOf(() => where(onGpu.gt(0), weight, onCpu)).path).toBe('head.weight');
+  });
+
   test('say so when it is the model that was left behind', () => {
     const net = new Net();
     const error = mismatchOf(() => net.head.forward(ones([2], { device: gpu })));

@@ -34,6 +34,10 @@ export function withTemporaries<T>(action: () => T): T {
   }
 }
 
+export function isInScope(): boolean {
+  return currentScope !== undefined;
+}
+
 export function joinScope(member: Scoped): void {
   currentScope?.push(member);
 }

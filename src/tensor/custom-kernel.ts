@@ -6,7 +6,7 @@ import type { Backend } from '../runtime/backend';
 import { backendFor } from '../runtime/devices';
 import { checkGeometry, encodeArgument, type LaunchGeometry } from './custom-kernel-arguments';
 import { readSignature } from './custom-kernel-signature';
-import { checkSameDevice } from './operands';
+import { mismatchAmong } from './operands';
 import { Tensor } from './tensor';
 
 /** A kernel from `cuda.loadKernel`. */
@@ -37,8 +37,8 @@ function checkSource(ptx: unknown, name: unknown): void {
 
 function gpuOf(caller: string, tensors: readonly Tensor[]): Backend {
   if (tensors.length === 0) return firstGpu();
-  for (const tensor of tensors) checkSameDevice(caller, tensors[0], tensor);
   const { backend } = tensors[0].view;
+  if (tensors.some(({ view }) => view.backend !== backend)) throw mismatchAmong(caller, tensors);
   if (backend.device.type === 'cuda') return backend;
   throw new TypeError(
     `${caller}: the tensors are on ${backend.device}, and a CUDA kernel runs only on a GPU. ` +

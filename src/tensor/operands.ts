@@ -18,6 +18,17 @@ export function checkSameDevice(operation: string, a: TensorHandle, b: TensorHan
   if (a.lastView.backend !== b.lastView.backend) throw deviceMismatch(operation, a, b);
 }
 
+/** The error for operands that are known to be on several devices. It names a parameter if it can. */
+export function mismatchAmong(
+  operation: string,
+  operands: readonly unknown[],
+): DeviceMismatchError {
+  const tensors = operands.filter((operand) => operand instanceof TensorHandle);
+  const subject = tensors.find((tensor) => pathOf(tensor) !== undefined) ?? tensors[0];
+  const stray = tensors.find((tensor) => tensor.lastView.backend !== subject.lastView.backend);
+  return deviceMismatch(operation, subject, stray as TensorHandle);
+}
+
 let dispatchedCalls = 0;
 
 /** Runs a dispatched model's `forward`, in which a mismatch has other causes and remedies. */

@@ -5,7 +5,7 @@ import type { View } from '../runtime/view';
 import type { Differentiable } from './autograd/differentiable';
 import { Step, type Tape } from './autograd/graph';
 import { isRecording } from './autograd/mode';
-import { checkIsPresent, checkSameDevice, readOperand } from './operands';
+import { checkIsPresent, mismatchAmong, readOperand } from './operands';
 import type { Tensor } from './tensor';
 
 const TENSOR_OR_NUMBER = 'a Tensor or a number';
@@ -39,7 +39,8 @@ export function operate<const T extends Operands>(
     const tensor = operand as Differentiable;
     views[position] = readOperand(operation, tensor, takesNumber ? TENSOR_OR_NUMBER : undefined);
     if (tensor.offloadedFor) checkIsPresent(operation, tensor, tensor.offloadedFor);
-    if (position > 0) checkSameDevice(operation, first, tensor);
+    if (tensor.lastView.backend !== first.lastView.backend)
+      throw mismatchAmong(operation, operands);
     needsGradient ||= tensor.node !== undefined;
   }
 
@@ -60,10 +61,37 @@ export function wrap(first: Differentiable, view: View, step?: Step): Tensor {
   return result;
 }
 
-/** A handle on the same values as `source`, on any device and in any dtype, that gradients cross. */
-export function wrapMoved(source: Differentiable, view: View): Tensor {
-  if (!source.node || !isRecording()) return wrap(source, view);
+function stepForMove(source: Differentiable): Step | undefined {
+  if (!source.node || !isRecording()) return undefined;
   const step = stepFor('to', [source], [source.view]);
   step.define(0, [], (gradient) => gradient);
-  return wrap(source, view, step);
+  return step;
+}
+
+/** A handle on the same values as `source`, on any device and in any dtype, that gradients cross. */
+export function wrapMoved(source: Differentiable, view: View): Tensor {
+  return wrap(source, view, stepForMove(source));
+}
+
+/**
+ * As `wrapMoved`, for a copy that takes time. The step is recorded at once, since by the end
+ * `source` may be disposed and any `noGrad` over. `move` gives its view to `adopt`.
+ */
+export async function wrapMovedAsync(
+  source: Differentiable,
+  move: (adopt: (view: View) => Tensor) => Promise<Tensor>,
+): Promise<Tensor> {
+  const step = stepForMove(source)?.seal();
+  try {
+    return await move((view) => {
+      const result = source.handleOn(view);
+      if (step && isFloat(view.dtype)) {
+        step.retain();
+        result.node = step;
+      }
+      return result;
+    });
+  } finally {
+    step?.release();
+  }
 }

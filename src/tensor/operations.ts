@@ -136,7 +136,8 @@ export abstract class TensorOperations extends Differentiable {
 
   /** The Gaussian error linear unit. */
   gelu(options?: GeluOptions): Tensor {
-    return runUnary(geluKernel('gelu', options), this);
+    const kernel = geluKernel('gelu', options);
+    return operate('gelu', [this], ([x], tape) => unary(kernel, x, tape));
   }
 
   /** Whether each element is equal to the other, as bool. */

@@ -9,7 +9,7 @@ import { withTemporaries } from '../runtime/scope';
 import type { View } from '../runtime/view';
 import type { TypedArray } from './host-data';
 import { readOperand } from './operands';
-import { wrap, wrapMoved } from './operate';
+import { wrap, wrapMoved, wrapMovedAsync } from './operate';
 import { TensorOperations } from './operations';
 import { writeInto } from './ops/write';
 import { readElements, readNested, type NestedNumbers } from './read';
@@ -46,13 +46,15 @@ export class Tensor extends TensorOperations {
     return this.to(gpuDevice('cuda', index));
   }
 
-  /** As `to`, copying off the main thread. It records no gradient. */
+  /** As `to`, copying off the main thread. */
   async toAsync(target: MoveTarget, options: TransferOptions = {}): Promise<Tensor> {
     checkOptions('toAsync', options, TRANSFER_OPTIONS);
     checkTransferOptions('toAsync', options);
     const order = orderFor(this.view, parseTarget('toAsync', target));
     checkHasData(order.view, order.backend, () => this.path());
-    return new Batch([order]).runAsync(options, ([view]) => new Tensor(view));
+    return wrapMovedAsync(this, (adopt) =>
+      new Batch([order]).runAsync(options, ([view]) => adopt(view)),
+    );
   }
 
   /** A copy of a CPU tensor's elements. Half types come as float32, and bool as bytes. */

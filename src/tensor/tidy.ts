@@ -1,6 +1,7 @@
 /** Releasing tensors by scope. */
 import { checkFunction, isThenable, show } from '../core/checks';
 import { withScope, type Scoped } from '../runtime/scope';
+import { readerOf } from './autograd/gradient-holders';
 import { forEachLeaf } from './containers';
 import { TensorHandle } from './handle';
 import type { Tensor } from './tensor';
@@ -19,7 +20,10 @@ function tensorsIn(result: unknown): ReadonlySet<Scoped> {
   }
   const found = new Set<Scoped>();
   forEachLeaf(result, (leaf) => {
-    if (leaf instanceof TensorHandle) found.add(leaf);
+    if (!(leaf instanceof TensorHandle)) return;
+    found.add(leaf);
+    const reader = readerOf(leaf);
+    if (reader) found.add(reader);
   });
   return found;
 }

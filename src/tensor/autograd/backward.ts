@@ -5,7 +5,7 @@ import { withTemporaries } from '../../runtime/scope';
 import type { View } from '../../runtime/view';
 import { add, sumToShape } from '../ops/kernels';
 import { transferView } from '../transfer';
-import { Step, type GraphNode, type Leaf } from './graph';
+import { Step, type Form, type GraphNode, type Leaf } from './graph';
 
 /** No kernel adds float64, so its gradients travel as float32. */
 function gradientDType(dtype: DType): DType {
@@ -36,7 +36,7 @@ class Totals {
   }
 
   /** Adds to a node's total, in the shape of the view that the node stood for. */
-  add(node: GraphNode, operand: View, gradient: View): void {
+  add(node: GraphNode, operand: Form, gradient: View): void {
     // A leaf may have been moved or cast since the forward pass.
     const { backend, dtype } = node instanceof Step ? operand : node.view;
     const part = transferView(sumToShape(gradient, operand.shape), backend, gradientDType(dtype));
@@ -68,8 +68,9 @@ function stepsBehind(root: GraphNode): Step[] {
 function propagate(step: Step, totals: Totals): void {
   const gradient = totals.get(step) as View;
   withTemporaries(() => {
-    for (const { node, operand, pullback } of step.edges) {
-      if (node instanceof Step || node.wantsGradient) totals.add(node, operand, pullback(gradient));
+    for (const edge of step.edges) {
+      const { node, pullback } = edge;
+      if (node instanceof Step || node.wantsGradient) totals.add(node, edge, pullback(gradient));
     }
   });
   totals.delete(step);

@@ -5,23 +5,14 @@ import { sameShape, showShape } from '../../core/shape';
 import { denseCopy } from '../../runtime/launch';
 import { outsideScopes, withTemporaries } from '../../runtime/scope';
 import type { View } from '../../runtime/view';
-import { TensorHandle, type Holder } from '../handle';
+import { TensorHandle } from '../handle';
 import { checkSameDevice, readOperand } from '../operands';
 import { filled } from '../ops/kernels';
 import { addInto } from '../ops/write';
 import type { Tensor } from '../tensor';
 import { backward } from './backward';
+import { addReader, disown, disownAndRecall, Owner } from './gradient-holders';
 import { Step, type GraphNode } from './graph';
-
-/** Spares a gradient from `tidy`, and names it in errors. */
-class GradientHolder implements Holder {
-  constructor(private readonly owner: TensorHandle) {}
-
-  path(): string | undefined {
-    const path = this.owner.path();
-    return path === undefined ? undefined : `${path}.grad`;
-  }
-}
 
 /** The gradient members of a `Tensor`. */
 export abstract class Differentiable extends TensorHandle {
@@ -56,16 +47,20 @@ export abstract class Differentiable extends TensorHandle {
   }
 
   /**
-   * The sum of what `backward()` has found for this tensor, if anything. It belongs to this tensor,
-   * and is disposed when it is replaced. Assign `undefined` to clear it, or a tensor to copy that.
+   * The sum of what `backward()` has found for this tensor, if anything. Assign `undefined` to clear
+   * it, or a tensor to copy that. One that was read stays usable after it is cleared, as a result
+   * made at that point would, but is disposed with this tensor unless a `tidy` returns it.
    */
   get grad(): Tensor | undefined {
     this.checkAlive();
-    return this.gradient;
+    const { gradient } = this;
+    if (gradient) addReader(gradient);
+    return gradient;
   }
 
   set grad(value: Tensor | null | undefined) {
-    if (value === this.grad) return;
+    this.checkAlive();
+    if (value === this.gradient) return;
     if (value === undefined || value === null) {
       this.dropGradient();
       return;
@@ -107,11 +102,11 @@ export abstract class Differentiable extends TensorHandle {
     super.dispose();
     if (this.node instanceof Step) this.node.release();
     this.node = undefined;
-    this.dropGradient();
+    this.dropGradient(disownAndRecall);
   }
 
   /**
-   * As `grad`, also on a disposed tensor. A move rebinds it along with its tensor.
+   * As `grad`, without counting as a read. A move rebinds it along with its tensor.
    * @internal
    */
   get gradient(): Tensor | undefined {
@@ -130,16 +125,13 @@ export abstract class Differentiable extends TensorHandle {
       return;
     }
     this.lastGradient = outsideScopes(() => this.handleOn(view));
-    this.lastGradient.holders = [new GradientHolder(this)];
+    this.lastGradient.holders = [new Owner(this)];
   }
 
-  /** A gradient that was kept, or put in a module's field, outlives its place here. */
-  private dropGradient(): void {
-    const gradient = this.lastGradient;
-    if (!gradient) return;
+  private dropGradient(drop = disown): void {
+    if (!this.lastGradient) return;
+    drop(this.lastGradient);
     this.lastGradient = undefined;
-    gradient.holders = gradient.holders?.filter((holder) => !(holder instanceof GradientHolder));
-    if (!gradient.isSpared()) gradient.dispose();
   }
 
   private readGradient(operation: string, gradient: Tensor): View {

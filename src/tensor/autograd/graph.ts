@@ -24,10 +24,12 @@ export type GraphNode = Step | Leaf;
  */
 export type Pullback = (gradient: View) => View;
 
-export interface Edge {
+/** A view without its storage, which the graph must not keep reachable unless it saved it. */
+export type Form = Pick<View, 'shape' | 'dtype' | 'backend'>;
+
+/** The way back to one operand, with that operand's form. */
+export interface Edge extends Form {
   readonly node: GraphNode;
-  /** Only its shape, dtype and device are read, since its storage may be gone. */
-  readonly operand: View;
   readonly pullback: Pullback;
 }
 
@@ -40,7 +42,9 @@ interface Saved {
 export interface Tape {
   /**
    * Gives the gradient of the operand at `position`. `reads` must list every view whose elements
-   * `pullback` reads. Nothing is kept for an operand that needs no gradient.
+   * `pullback` reads. Nothing is kept for an operand that needs no gradient. A pullback that reads
+   * none must close over none, nor share a scope with one that does: in a program that never
+   * disposes, a long chain of such steps would keep every intermediate result reachable.
    */
   define(position: number, reads: readonly (View | number)[], pullback: Pullback): void;
 }
@@ -65,7 +69,8 @@ export class Step implements Tape {
   define(position: number, reads: readonly (View | number)[], pullback: Pullback): void {
     const node = this.nodes[position];
     if (!node) return;
-    this.edges.push({ node, operand: this.operands[position] as View, pullback });
+    const { shape, dtype, backend } = this.operands[position] as View;
+    this.edges.push({ node, shape, dtype, backend, pullback });
     for (const view of reads) {
       if (typeof view !== 'number') this.saved.push({ view, version: view.storage.version });
     }
@@ -116,7 +121,7 @@ export class Step implements Tape {
           'Run the forward pass again, or detach() a result that is carried between steps.',
       );
     }
-    if (this.edges.some(({ operand }) => operand.backend.closed)) {
+    if (this.edges.some(({ backend }) => backend.closed)) {
       throw new DisposedError(
         `An operand of ${this.operation}`,
         'Its simulation has ended: call backward() before that.',
@@ -133,8 +138,8 @@ export class Step implements Tape {
   }
 
   private describe(view: View): string {
-    const node = this.edges.find(({ operand }) => operand.storage === view.storage)?.node;
-    const path = node instanceof Step ? undefined : node?.path();
-    return path ?? `a ${view.dtype}${showShape(view.shape)} tensor`;
+    const leaves = this.edges.flatMap(({ node }) => (node instanceof Step ? [] : node));
+    const leaf = leaves.find((each) => each.wantsGradient && each.view.storage === view.storage);
+    return leaf?.path() ?? `a ${view.dtype}${showShape(view.shape)} tensor`;
   }
 }

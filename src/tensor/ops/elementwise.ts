@@ -42,6 +42,8 @@ interface Binary {
 }
 
 const neg = (x: View) => map('neg', x);
+const times = (factor: Value) => (gradient: View) => mul(gradient, factor);
+const over = (divisor: Value) => (gradient: View) => div(gradient, divisor);
 const fused = (kernel: string) => (gradient: View, value: View) => combine(kernel, gradient, value);
 
 const UNARY = {
@@ -61,7 +63,11 @@ const UNARY = {
   sigmoid: { domain: asFloats, reads: 'result', gradient: fused('sigmoidBackward') },
   relu: { domain: checkNumbers, reads: 'result', gradient: fused('reluBackward') },
   gelu: { domain: checkFloats, reads: 'input', gradient: fused('geluBackward') },
-  geluTanh: { domain: checkFloats, reads: 'input', gradient: fused('geluTanhBackward') },
+  geluTanh: {
+    domain: (_, dtype) => checkFloats('gelu', dtype),
+    reads: 'input',
+    gradient: fused('geluTanhBackward'),
+  },
   silu: { domain: checkFloats, reads: 'input', gradient: fused('siluBackward') },
 } satisfies Record<string, Unary>;
 
@@ -83,14 +89,14 @@ const BINARY = {
   mul: {
     domain: checkComputes,
     differentiate(tape, a, b) {
-      tape.define(0, [b], (g) => mul(g, b));
-      tape.define(1, [a], (g) => mul(g, a));
+      tape.define(0, [b], times(b));
+      tape.define(1, [a], times(a));
     },
   },
   div: {
     domain: asFloats,
     differentiate(tape, a, b) {
-      tape.define(0, [b], (g) => div(g, b));
+      tape.define(0, [b], over(b));
       tape.define(1, [a, b], (g) => mul(neg(g), div(div(a, b), b)));
     },
   },
@@ -146,8 +152,8 @@ export function unary(name: UnaryName, input: View, tape?: Tape): View {
   const x = cast(input, domain(name, input.dtype));
   const result = map(name, x);
   if (tape) {
-    const value = reads === 'result' ? result : x;
-    tape.define(0, reads ? [value] : [], (g) => gradient(g, value));
+    const saved = reads ? [reads === 'result' ? result : x] : [];
+    tape.define(0, saved, (g) => gradient(g, saved[0]));
   }
   return result;
 }

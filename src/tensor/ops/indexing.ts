@@ -9,11 +9,12 @@ import { broadcastTo, checkDim, narrow, shapeError, splitAround } from './shapes
 
 /** The entries of one dimension at some indices, flattened to [before, indices, after]. */
 function pick(x: View, dim: number, indices: View, tape: Tape | undefined): View {
-  const [outer, size, inner] = splitAround(x.shape, dim);
+  const { shape } = x;
+  const [outer, size, inner] = splitAround(shape, dim);
   const count = indices.numel;
   const index = broadcastTo(reshaped(indices, [count]), [outer, count]);
   tape?.define(0, [index], (g) =>
-    scatter(reshaped(g, [outer, count, inner]), index, size).with(x.shape),
+    scatter(reshaped(g, [outer, count, inner]), index, size).with(shape),
   );
   return gather(reshaped(x, [outer, size, inner]), index);
 }
@@ -73,16 +74,16 @@ export function cat(parts: readonly View[], dim: number, tape?: Tape): View {
 
   const result = View.allocate(model.backend, dtype, model.shape.with(along, total));
   let filledUpTo = 0;
-  parts.forEach((part, position) => {
+  for (const [position, part] of parts.entries()) {
     if (isPlaceholder(part)) {
-      tape?.define(position, [], (g) => g.with(part.shape));
-      return;
+      tape?.define(position, [], (g) => g.with([0]));
+      continue;
     }
     const start = filledUpTo;
     const length = part.shape[along];
     launch('copy', [narrow(result, along, start, length), part]);
     tape?.define(position, [], (g) => narrow(g, along, start, length));
     filledUpTo += length;
-  });
+  }
   return result;
 }

@@ -3,7 +3,7 @@ import { checkBoolean, checkOptions } from '../../core/checks';
 import { isFloat } from '../../core/dtype';
 import { numelOf, showShape, type Shape } from '../../core/shape';
 import type { View } from '../../runtime/view';
-import type { Tape } from '../autograd/graph';
+import type { Pullback, Tape } from '../autograd/graph';
 import { add, cast, compare, div, mul, reduce, reduceAll, reshaped, scatter } from './kernels';
 import type { Reduction } from './kernels';
 import { checkComputes, checkFloats } from './promotion';
@@ -17,18 +17,27 @@ export interface ReduceOptions {
 
 const OPTIONS = ['keepDim'];
 
+/** Each term of a sum gets the gradient, over the `divisor` that made the sum a mean. */
+function spreadOver(shape: Shape, keptShape: Shape, divisor: number): Pullback {
+  return (g) => broadcastTo(reshaped(divisor === 1 ? g : div(g, divisor), keptShape), shape);
+}
+
 /** Every element that is the maximum gets an equal share. Any NaN is the maximum. */
-function shareAmongMaxima(x: View, maximum: View, gradient: View): View {
-  const isMaximum = cast(add(compare('eq', x, maximum), compare('ne', x, x)), 'float32');
-  return mul(isMaximum, div(cast(gradient, 'float32'), reduceAll('sum', isMaximum)));
+function shareAmongMaxima(x: View, maximum: View): Pullback {
+  return (g) => {
+    const isMaximum = cast(add(compare('eq', x, maximum), compare('ne', x, x)), 'float32');
+    return mul(isMaximum, div(cast(g, 'float32'), reduceAll('sum', isMaximum)));
+  };
 }
 
 /** Along a dimension, only the first maximum gets the gradient. */
-function sendToPositions(shape: Shape, dim: number, positions: View, gradient: View): View {
+function sendToPositions(shape: Shape, dim: number, positions: View): Pullback {
   const [outer, length, inner] = splitAround(shape, dim);
   const count = outer * inner;
-  const rows = scatter(reshaped(gradient, [count, 1, 1]), positions.with([count, 1]), length);
-  return reshaped(swapDims(rows.with([outer, inner, length]), 1, 2), shape);
+  return (g) => {
+    const rows = scatter(reshaped(g, [count, 1, 1]), positions.with([count, 1]), length);
+    return reshaped(swapDims(rows.with([outer, inner, length]), 1, 2), shape);
+  };
 }
 
 export function reduction(
@@ -54,16 +63,13 @@ export function reduction(
 
   const kept = reduce(name, x, start, end);
   if (tape && isFloat(kept.dtype)) {
-    const repeated = (g: View) => broadcastTo(reshaped(g, kept.shape), x.shape);
-    if (name === 'sum') {
-      tape.define(0, [], repeated);
-    } else if (name === 'mean') {
-      tape.define(0, [], (g) => repeated(div(g, length)));
+    if (name !== 'max') {
+      tape.define(0, [], spreadOver(x.shape, kept.shape, name === 'mean' ? length : 1));
     } else if (dim === undefined) {
-      tape.define(0, [x, kept], (g) => shareAmongMaxima(x, kept, g));
+      tape.define(0, [x, kept], shareAmongMaxima(x, kept));
     } else {
       const positions = reduce('argmax', x, start);
-      tape.define(0, [positions], (g) => sendToPositions(x.shape, start, positions, g));
+      tape.define(0, [positions], sendToPositions(x.shape, start, positions));
     }
   }
   return keepDim ? kept : kept.with(x.shape.toSpliced(start, end - start));

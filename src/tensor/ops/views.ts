@@ -20,7 +20,8 @@ function checkOpenShape(operation: string, shape: unknown): number[] {
 }
 
 function regroup(x: View, shape: Shape, tape: Tape | undefined): View {
-  tape?.define(0, [], (g) => reshaped(g, x.shape));
+  const original = x.shape;
+  tape?.define(0, [], (g) => reshaped(g, original));
   return reshaped(x, shape);
 }
 
@@ -101,8 +102,9 @@ export function slice(x: View, dim: number, start: number, end: number, tape?: T
   const first = clampBound('start', start, x.shape[along]);
   const length = Math.max(clampBound('end', end, x.shape[along]) - first, 0);
 
+  const { shape } = x;
   tape?.define(0, [], (g) => {
-    const whole = filled(g, x.shape, 0);
+    const whole = filled(g, shape, 0);
     launch('copy', [narrow(whole, along, first, length), g]);
     return whole;
   });
