@@ -1,5 +1,5 @@
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
-import { arange, cuda, device, full, ones, tensor, toDevice } from 'module-device';
+import { arange, cuda, device, full, ones, tensor, toDevice, type Transfer } from 'module-device';
 import { simulateCuda } from 'module-device/testing';
 import { DTYPES } from '../../src/core/dtype';
 import { describeEachGpu } from '../support/devices';
@@ -71,6 +71,18 @@ describeEachGpu('moving a tensor', (gpu) => {
       { ...common, bytes: 8 },
       { ...common, bytes: 32, module: model },
     ]);
+  });
+
+  test('publishes a copy in place that crosses devices, and a cache that moves alone', () => {
+    const sizes: number[] = [];
+    const listen = (message: unknown) => sizes.push((message as Transfer).bytes);
+    const model = tracked({ leaf: new Leaf(8) }).to(gpu);
+    subscribe('module-device:transfer', listen);
+    model.loadStateDict(tracked({ leaf: new Leaf(8) }).stateDict());
+    model.leaf.weight.copyFrom(ones([1])).copyFrom(ones([1], { device: gpu }));
+    Object.assign(model, { cache: ones([3]) }).to(gpu);
+    unsubscribe('module-device:transfer', listen);
+    expect(sizes).toEqual([32, 4, 12]);
   });
 });
 

@@ -191,3 +191,11 @@ describe('module-device/simulate', () => {
     expect(stderr.match(/are simulated GPUs/g)).toHaveLength(1);
   });
 });
+
+test('a move whose simulation ends while it copies is a DisposedError, and changes nothing', async () => {
+  const simulation = simulateCuda();
+  const model = new Linear(2000, 2000);
+  const onProgress = () => queueMicrotask(() => simulation.dispose());
+  await expect(model.toAsync('cuda', { onProgress })).rejects.toThrow(DisposedError);
+  expect(String(model.weight.device)).toBe('cpu');
+});

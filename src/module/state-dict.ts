@@ -7,6 +7,7 @@ import { denseCopy } from '../runtime/launch';
 import { withTemporaries } from '../runtime/scope';
 import { writeInto } from '../tensor/ops/write';
 import { Tensor } from '../tensor/tensor';
+import { publishTransfer } from '../tensor/transfer';
 import { checkIdle } from './claims';
 import type { ModuleState } from './state';
 import { checkKeysAgree, checkShapeAgrees, matchKeys, type LoadResult } from './state-keys';
@@ -54,6 +55,7 @@ export function loadStateDict(
   stateDict: ReadonlyMap<string, Tensor>,
   strict: boolean,
 ): LoadResult {
+  const startedAt = performance.now();
   checkIdle(root, 'loadStateDict');
   checkTensorMap('loadStateDict', stateDict);
   const { entries, ...result } = matchKeys(root, new Set(stateDict.keys()));
@@ -74,5 +76,7 @@ export function loadStateDict(
     );
     needed.forEach(({ target }, index) => withTemporaries(() => writeInto(target, sources[index])));
   });
+  const orders = needed.map(({ source, target }) => ({ view: source, backend: target.backend }));
+  publishTransfer(orders, startedAt);
   return result;
 }

@@ -10,7 +10,7 @@ import { outsideScopes } from '../runtime/scope';
 import { Shipment, warmUp, type Order } from '../runtime/shipment';
 import { freeingInBackground } from '../runtime/storage';
 import { transferChannel, type Transfer } from '../runtime/transfer-channel';
-import { changesNothing, orderFor } from '../tensor/transfer';
+import { changesNothing, orderFor, publishTransfer } from '../tensor/transfer';
 import { Audience, type Listener } from './audience';
 import { enqueue, whileBusy } from './claims';
 import { checkAvailability, checkCapacity, checkRules } from './compatibility';
@@ -162,6 +162,9 @@ class Transaction {
     outsideScopes(() => {
       if (this.published) {
         transferChannel.publish({ module: this.root.module, ...transferOf(this.published) });
+      } else {
+        // No parameter or buffer changed device, but a cache or a gradient may have.
+        publishTransfer(this.orders, this.startedAt);
       }
       for (const { listener, hook } of calls) {
         try {

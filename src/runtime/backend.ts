@@ -1,6 +1,6 @@
 /** A device that is open for use. The addon's back ends hold its memory and run its kernels. */
 import { CPU, META, type Device } from '../core/device';
-import { CudaError, OutOfMemoryError } from '../core/errors';
+import { CudaError, DisposedError, OutOfMemoryError } from '../core/errors';
 import { native, nativeFailure } from '../native/addon';
 import type { DeviceId } from '../native/types';
 import { MemoryPressure } from './reclaim';
@@ -62,6 +62,11 @@ export class Backend {
         `Keep indices and labels at least 0 and below ${size}.`,
     );
   }
+}
+
+/** The error for a transfer to or from a device that has been closed. */
+export function simulationEnded(): DisposedError {
+  return new DisposedError('A simulated device', 'Await its transfers before disposing it.');
 }
 
 export const hostBackend = new Backend(CPU, 0);

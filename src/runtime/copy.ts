@@ -4,7 +4,7 @@ import { checkFunction, show } from '../core/checks';
 import { dtypeCode, sizeOf, type DType } from '../core/dtype';
 import { native, nativeFailure } from '../native/addon';
 import type { CopyJob } from '../native/types';
-import { hostBackend } from './backend';
+import { hostBackend, simulationEnded } from './backend';
 import type { SourceFile, Storage } from './storage';
 
 /** A place in a storage, in elements. A `View` is one. */
@@ -115,6 +115,7 @@ function translate(error: unknown, pieces: readonly Piece[]): unknown {
     return pieces[failure.piece].from.storage.file?.source.readFailure(failure.errno) ?? error;
   }
   const backends = pieces.flatMap(({ from, to }) => [from.storage.backend, to.storage.backend]);
+  if (backends.some(({ closed }) => closed)) return simulationEnded();
   const gpu = backends.find((backend) => backend.device.type === 'cuda');
   return (gpu ?? hostBackend).translate(error);
 }

@@ -4,9 +4,9 @@
  */
 import { setImmediate as yieldToEventLoop } from 'node:timers/promises';
 import { sizeOf, type DType } from '../core/dtype';
-import { DisposedError, OutOfMemoryError } from '../core/errors';
+import { OutOfMemoryError } from '../core/errors';
 import { native } from '../native/addon';
-import { metaBackend, type Backend } from './backend';
+import { metaBackend, simulationEnded, type Backend } from './backend';
 import { copyPieces, copyPiecesAsync, startPieces, type Piece, type TransferOptions } from './copy';
 import { launch } from './launch';
 import { Storage } from './storage';
@@ -56,9 +56,7 @@ class Crate {
 
   allocate(tight: boolean): Storage {
     const { backend } = this.order;
-    if (backend.closed || this.source.backend.closed) {
-      throw new DisposedError('A simulated device', 'Await its transfers before disposing it.');
-    }
+    if (backend.closed || this.source.backend.closed) throw simulationEnded();
     return (this.target ??= Storage.allocate(backend, this.nbytes, tight));
   }
 

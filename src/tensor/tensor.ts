@@ -92,7 +92,10 @@ export class Tensor extends TensorOperations {
    * from any device. It records no gradient, and returns this tensor.
    */
   copyFrom(source: Tensor): this {
-    writeInto(this.view, readOperand('copyFrom', source));
+    const startedAt = performance.now();
+    const view = readOperand('copyFrom', source);
+    writeInto(this.view, view);
+    publishTransfer([{ view, backend: this.view.backend }], startedAt);
     return this;
   }
 

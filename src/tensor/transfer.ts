@@ -38,10 +38,10 @@ export function changesNothing({ view, backend, dtype }: Order): boolean {
   return view.backend === backend && view.dtype === dtype;
 }
 
-/** Tells subscribers of the orders that changed device. */
-export function publishTransfer(orders: readonly Order[], startedAt: number): void {
+/** Tells subscribers of the orders whose elements changed device. */
+export function publishTransfer(orders: readonly Omit<Order, 'dtype'>[], startedAt: number): void {
   if (!transferChannel.hasSubscribers) return;
-  const moved = orders.filter(({ view, backend }) => view.backend !== backend);
+  const moved = orders.filter(({ view, backend }) => view.backend !== backend && view.numel > 0);
   if (moved.length === 0) return;
   transferChannel.publish({
     from: [...new Set(moved.map(({ view }) => view.backend.device))],
