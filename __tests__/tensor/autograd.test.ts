@@ -81,6 +81,12 @@ describeEachDevice('backward', (device) => {
     expect(shared.grad).toBeUndefined();
   });
 
+  test.each([Infinity, NaN])('gives a gradient of %d only to the maximum', (weight) => {
+    const x = leaf([1, 3, 2], device);
+    x.max().mul(weight).backward();
+    expect(gradOf(x)).toEqual([0, weight, 0]);
+  });
+
   test('accumulates in float64, which otherwise does not compute', () => {
     const x = new Parameter(ones([1], { dtype: 'float64', device }));
     for (const factor of [2, 3]) x.to('float32').mul(factor).add(x.to('float32')).backward();
@@ -186,12 +192,13 @@ describeEachDevice('grad', (device) => {
   test('that was read stays usable after it is cleared or replaced', () => {
     const x = leaf([1], device);
     x.mul(2).backward();
-    const cleared = x.grad;
+    const read = () => x.grad as Tensor;
+    const cleared = read();
     x.grad = undefined;
     x.mul(3).backward();
-    const replaced = x.grad;
+    const replaced = read();
     x.grad = ones([1], { device });
-    expect([cleared?.item(), replaced?.item(), x.grad.item()]).toEqual([2, 3, 1]);
+    expect([cleared.item(), replaced.item(), gradOf(x)]).toEqual([2, 3, [1]]);
   });
 
   test('that was read inside a tidy lasts to its end, and no longer', async () => {

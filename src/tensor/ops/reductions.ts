@@ -4,7 +4,17 @@ import { isFloat } from '../../core/dtype';
 import { numelOf, showShape, type Shape } from '../../core/shape';
 import type { View } from '../../runtime/view';
 import type { Pullback, Tape } from '../autograd/graph';
-import { add, cast, compare, div, mul, reduce, reduceAll, reshaped, scatter } from './kernels';
+import {
+  add,
+  cast,
+  compare,
+  div,
+  reduce,
+  reduceAll,
+  reshaped,
+  scatter,
+  zeroUnless,
+} from './kernels';
 import type { Reduction } from './kernels';
 import { checkComputes, checkFloats } from './promotion';
 import { broadcastTo, checkDim, splitAround, swapDims } from './shapes';
@@ -25,8 +35,9 @@ function spreadOver(shape: Shape, keptShape: Shape, divisor: number): Pullback {
 /** Every element that is the maximum gets an equal share. Any NaN is the maximum. */
 function shareAmongMaxima(x: View, maximum: View): Pullback {
   return (g) => {
-    const isMaximum = cast(add(compare('eq', x, maximum), compare('ne', x, x)), 'float32');
-    return mul(isMaximum, div(cast(g, 'float32'), reduceAll('sum', isMaximum)));
+    const isMaximum = add(compare('eq', x, maximum), compare('ne', x, x));
+    const count = cast(reduceAll('sum', isMaximum), 'float32');
+    return zeroUnless(isMaximum, div(cast(g, 'float32'), count));
   };
 }
 
