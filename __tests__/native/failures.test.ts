@@ -69,11 +69,14 @@ describe('a driver call that fails', () => {
 
 describe('a driver that needs GPU memory for itself', () => {
   const EMPTY_KERNEL = '.version 8.0 .target sm_50 .address_size 64 .visible .entry f() { ret; }';
+  const upload = (rig: Rig, buffer: number) =>
+    batch([[4, inBuffer(rig.allocate(HOST, 4)), inBuffer(buffer)]]);
 
   describe.each<[string, (rig: Rig, buffer: number) => unknown]>([
     ['a first launch', (rig, buffer) => rig.launch(GPU, 'copy', view(buffer, [], []), constant(3))],
     ["a user's kernel", (rig) => rig.runtime.loadKernel(GPU, EMPTY_KERNEL, 'f')],
     ['a copy', (rig, buffer) => rig.runtime.write(buffer, 0, Float32Array.of(3))],
+    ['a job', (rig, buffer) => rig.runtime.startCopy(upload(rig, buffer)).wait()],
   ])('for %s', (_, use) => {
     test('is out of memory while buffers hold it, and gets it from the cache', () => {
       using rig = new Rig({ memory: 32 * MiB });

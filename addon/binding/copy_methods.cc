@@ -76,7 +76,7 @@ Napi::Value startCopy(const Napi::CallbackInfo& info) {
   const std::shared_ptr<Runtime>& runtime = RuntimeState::of(info).runtime;
   Runtime::Done done;
   if (!info[1].IsUndefined()) done = makeCompletion(asFunction(info[1]), runtime);
-  return wrapJob(info.Env(), {runtime, runtime->startCopy(asNumbers(info[0]), std::move(done))});
+  return wrapJob(info.Env(), {runtime, runtime->startCopy(asNumbers(info[0]), done)});
 }
 
 }  // namespace

@@ -218,24 +218,29 @@ void Runtime::copy(Numbers pieces) {
   copyNow(readPieces(pieces, buffers_));
 }
 
-void Runtime::copyNow(std::vector<Piece> pieces) {
-  const auto copy = [this](std::vector<Piece> batch) {
-    CopyJob job(std::move(batch), transfers_, nullptr);
-    job.finish();
-    job.report();
-  };
+// A new lane or fence takes memory from the system, which the device's cache may be holding.
+template <typename Work>
+auto Runtime::makingRoom(Work work) {
   try {
-    copy(pieces);
+    return work();
   } catch (const MemoryError& error) {
-    // A new lane or fence takes memory from the system, which the device's cache may be holding.
     emptyCache(error.device);
-    copy(std::move(pieces));
   }
+  return work();
 }
 
-std::shared_ptr<CopyJob> Runtime::startCopy(Numbers pieces, Done done) {
+void Runtime::copyNow(const std::vector<Piece>& pieces) {
+  makingRoom([&] {
+    CopyJob job(pieces, transfers_, nullptr);
+    job.finish();
+    job.report();
+  });
+}
+
+std::shared_ptr<CopyJob> Runtime::startCopy(Numbers pieces, const Done& done) {
   collectJobs();
-  auto job = std::make_shared<CopyJob>(readPieces(pieces, buffers_), transfers_, std::move(done));
+  auto job = makingRoom(
+      [&] { return std::make_shared<CopyJob>(readPieces(pieces, buffers_), transfers_, done); });
   jobs_.push_back(job);
   forEachBuffer(*job, [this](BufferId id) { buffers_[id].copies++; });
   jobThreads_.submit([job] { job->tryRun(); });

@@ -43,7 +43,7 @@ class Runtime {
   void write(BufferId id, uint64_t offset, const void* source, size_t bytes);
   void read(BufferId id, uint64_t offset, void* target, size_t bytes);
   void copy(Numbers pieces);
-  std::shared_ptr<CopyJob> startCopy(Numbers pieces, Done done);
+  std::shared_ptr<CopyJob> startCopy(Numbers pieces, const Done& done);
   void wait(CopyJob& job);
 
   // Lets go of the buffers of the background copies that have ended.
@@ -54,7 +54,9 @@ class Runtime {
   void release(BufferId id) noexcept;
   void awaitFreedMemory(const Device& device);
   void copyBytes(const Place& source, const Place& target, size_t bytes);
-  void copyNow(std::vector<Piece> pieces);
+  template <typename Work>
+  auto makingRoom(Work work);
+  void copyNow(const std::vector<Piece>& pieces);
 
   // Members are destroyed from the last: threads, then lanes, then the devices that they use.
   std::vector<std::shared_ptr<Device>> devices_;  // By id. Null once closed.

@@ -2,6 +2,7 @@
 import { closeSync } from 'node:fs';
 import { checkFunction, show } from '../core/checks';
 import { dtypeCode, sizeOf, type DType } from '../core/dtype';
+import { OutOfMemoryError } from '../core/errors';
 import { native, nativeFailure } from '../native/addon';
 import type { CopyJob } from '../native/types';
 import { hostBackend, simulationEnded } from './backend';
@@ -137,7 +138,7 @@ export function copyPieces(pieces: readonly Piece[]): void {
   }
 }
 
-/** Starts a batch on another thread. Its targets may be read once `wait` has returned. */
+/** Starts a batch on another thread. Hold its storages until `wait` has returned. */
 export function startPieces(pieces: readonly Piece[], done?: () => void): CopyJob {
   let job: CopyJob;
   try {
@@ -148,7 +149,15 @@ export function startPieces(pieces: readonly Piece[], done?: () => void): CopyJo
   return {
     bytesDone: () => job.bytesDone(),
     cancel: () => job.cancel(),
-    wait: () => conclude(pieces, () => job.wait()),
+    wait() {
+      try {
+        conclude(pieces, () => job.wait());
+      } catch (error) {
+        if (!(error instanceof OutOfMemoryError)) throw error;
+        // Only on this thread can a copy take its working memory back from the cache.
+        copyPieces(pieces);
+      }
+    },
   };
 }
 
