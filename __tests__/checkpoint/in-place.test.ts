@@ -1,11 +1,13 @@
-import { truncateSync, writeFileSync } from 'node:fs';
+import { existsSync, truncateSync, writeFileSync } from 'node:fs';
 import {
   Linear,
   loadModel,
+  ModuleBusyError,
   OutOfMemoryError,
   saveModel,
   saveSafetensors,
   Sequential,
+  SGD,
   tensor,
   withEmptyWeights,
   zeros,
@@ -14,6 +16,7 @@ import {
 import { expectDevice, simulateCuda } from 'module-device/testing';
 import { describeEachDevice } from '../support/devices';
 import { refusalOf, useFolder, vectorFile } from '../support/files';
+import { thrownBy } from '../support/modules';
 import { lastValuesOf, stateOf, Weight, weights } from './models';
 
 const at = useFolder();
@@ -77,6 +80,49 @@ describeEachDevice('a load with inPlace', (device) => {
     const options = { inPlace: true, signal: controller.signal, onProgress };
     const error = await refusalOf(loadModel(weights(2, 10, 1).to(device), at(), options));
     expect(error).toMatchObject({ cause: 'enough', overwrittenKeys: ['0.weight'] });
+  });
+
+  test('refuses to compute with, read or change a model that is half loaded', async () => {
+    await saveModel(weights(2, 1, 2), at(), { maxShardSize: 4 });
+    const model = weights(2, 1, 1).to(device);
+    const [first, second] = model.parameters();
+    first.add(second).backward();
+    const optimizer = new SGD([second, first], { lr: 1 });
+    const uses = [
+      () => second.add(first),
+      () => first.item(),
+      () => first.to('float16'),
+      () => second.copyFrom(first),
+      () => first.copyFrom(tensor([5])),
+      () => optimizer.step(),
+    ];
+    const errors: unknown[] = [];
+    const onProgress = ({ bytes }: TransferProgress) => {
+      if (bytes !== 4) return;
+      errors.push(...uses.map(thrownBy));
+      expect(second.item()).toBe(1);
+      expectDevice(model, device);
+    };
+    await loadModel(model, at(), { inPlace: true, onProgress });
+    expect(errors).toEqual(uses.map(() => expect.any(ModuleBusyError) as unknown));
+    expect(String(errors[0])).toMatch(/0\.weight is busy.*in place\. Await the load/);
+    expect(lastValuesOf(model)).toEqual([2, 2]);
+  });
+
+  test.each([8, 12])('refuses a save after %d of 12 bytes, which would be torn', async (due) => {
+    await saveModel(weights(3, 1, 2), at(), { maxShardSize: 4 });
+    const model = weights(3, 1, 1).to(device);
+    // A tensor that changes dtype is staged, and is old until the very end.
+    model.at(2).to('float16');
+    const saves: Promise<unknown>[] = [];
+    const save = () => [saveModel(model, at('a')), saveSafetensors(model.stateDict(), at('b'))];
+    const onProgress = ({ bytes }: TransferProgress) => {
+      if (bytes === due) saves.push(Promise.resolve().then(() => Promise.allSettled(save())));
+    };
+    await loadModel(model, at(), { dtype: 'float32', inPlace: true, onProgress });
+    const refusal = { reason: { code: 'ERR_MODULE_BUSY' } };
+    expect(await saves[0]).toMatchObject([refusal, refusal]);
+    expect([existsSync(at('a')), existsSync(at('b'))]).toEqual([false, false]);
   });
 
   test('does not reach into a save that is still under way', async () => {

@@ -1,4 +1,5 @@
 /** The part of a load with `inPlace` that cannot be rolled back, and the record of how far it came. */
+import { setImmediate as yieldToEventLoop } from 'node:timers/promises';
 import { showList } from '../core/checks';
 import { CheckpointError } from '../core/errors';
 import { MIB } from '../core/size';
@@ -38,25 +39,23 @@ export class Overwrite {
   readonly totalBytes: number;
   private readonly done: string[] = [];
   private underWay: string[] = [];
+  private readonly guarded = new Set<Storage>();
 
   constructor(private readonly pairings: Pairings) {
     this.totalBytes = [...pairings.keys()].reduce((sum, tensor) => sum + tensor.nbytes, 0);
   }
 
+  /** From its first write to its end, whatever would use or save an overwritten tensor is refused. */
   async run(signal: AbortSignal, onBytes: (bytes: number) => void): Promise<void> {
-    let bytes = 0;
-    for (const run of runsOf(this.pairings)) {
-      const reads = run.map(([tensor, { stored }]) => ({ stored, target: tensor.view }));
-      // Failures that can be foreseen come first, so that they spoil nothing more.
-      signal.throwIfAborted();
-      reads[0].stored.file.verify();
-
-      this.underWay = run.map(([, { path }]) => path);
-      await readInto(reads, signal);
-      for (const path of this.underWay.splice(0)) this.done.push(path);
-
-      bytes += reads.reduce((sum, { target }) => sum + target.nbytes, 0);
-      onBytes(bytes);
+    try {
+      await this.readAll(signal, onBytes);
+      // What the last report set off runs now, and so cannot come between here and the commit.
+      if (this.guarded.size > 0) await yieldToEventLoop();
+    } finally {
+      for (const storage of this.guarded) {
+        storage.loadingAs = undefined;
+        storage.release();
+      }
     }
   }
 
@@ -79,5 +78,31 @@ export class Overwrite {
       cause: error,
       overwrittenKeys: [...done, ...underWay],
     });
+  }
+
+  private async readAll(signal: AbortSignal, onBytes: (bytes: number) => void): Promise<void> {
+    let bytes = 0;
+    for (const run of runsOf(this.pairings)) {
+      // Failures that can be foreseen come first, so that they spoil nothing more.
+      signal.throwIfAborted();
+      const reads = run.map(([tensor, { stored }]) => ({ stored, target: tensor.view }));
+      reads[0].stored.file.verify();
+      for (const [tensor, { path }] of run) this.guard(tensor.view.storage, path);
+
+      this.underWay = run.map(([, { path }]) => path);
+      await readInto(reads, signal);
+      for (const path of this.underWay.splice(0)) this.done.push(path);
+
+      bytes += reads.reduce((sum, { target }) => sum + target.nbytes, 0);
+      onBytes(bytes);
+    }
+  }
+
+  private guard(storage: Storage, path: string): void {
+    if (this.guarded.has(storage)) return;
+    storage.beginWrite();
+    storage.retain();
+    storage.loadingAs = path;
+    this.guarded.add(storage);
   }
 }

@@ -18,33 +18,24 @@ function pieceFor({ stored, target }: Read): Piece {
 
 /** A file can only be read into consecutive elements, so these go by way of the host. */
 async function readStrided({ stored, target }: Read, options: TransferOptions): Promise<void> {
+  const { loadingAs } = target.storage;
   const dense = new View(Storage.allocate(hostBackend, target.nbytes), target.dtype, target.shape);
   try {
     await copyPiecesAsync([pieceFor({ stored, target: dense })], options);
+    // The load's own write is the one that its guard lets through.
+    target.storage.loadingAs = undefined;
     withTemporaries(() => writeInto(target, dense, 'loadModel'));
   } finally {
+    target.storage.loadingAs = loadingAs;
     dense.storage.release();
   }
 }
 
-/** The reads run at once, so no two of them may be into one storage. */
+/** The reads run at once, so no two may be into one storage. The caller holds the storages. */
 export async function readInto(reads: readonly Read[], signal: AbortSignal): Promise<void> {
   const needed = reads.filter(({ target }) => target.numel > 0);
-  const storages = needed.map(({ target }) => target.storage);
-  for (const storage of storages) {
-    storage.retain();
-    storage.beginWrite();
-  }
-  try {
-    await copyPiecesAsync(needed.filter(({ target }) => target.isDense).map(pieceFor), { signal });
-    for (const read of needed) {
-      if (!read.target.isDense) await readStrided(read, { signal });
-    }
-  } finally {
-    for (const storage of storages) {
-      // What was copied from the storage while the reads ran is stale too.
-      storage.version++;
-      storage.release();
-    }
+  await copyPiecesAsync(needed.filter(({ target }) => target.isDense).map(pieceFor), { signal });
+  for (const read of needed) {
+    if (!read.target.isDense) await readStrided(read, { signal });
   }
 }

@@ -195,19 +195,18 @@ export class DisposedError extends Error {
   }
 }
 
-/** A module was asked to move while another move of its tree was under way. */
+/** A module was asked to move during another move of its tree, or used during a load in place. */
 export class ModuleBusyError extends Error {
   override readonly name = 'ModuleBusyError';
   readonly code = 'ERR_MODULE_BUSY';
 
   constructor(
-    /** The module's class. */
+    /** The module's class, or the path of the tensor that is being loaded. */
     readonly subject: string,
     readonly operation: string,
+    circumstance = 'a move of its tensors is pending or running its hooks',
+    remedy = 'Await that move first, or queue behind it with toAsync().',
   ) {
-    super(
-      `${subject} is busy: ${operation} cannot start while a move of its tensors is pending or ` +
-        'running its hooks. Await that move first, or queue behind it with toAsync().',
-    );
+    super(`${subject} is busy: ${operation} cannot start while ${circumstance}. ${remedy}`);
   }
 }

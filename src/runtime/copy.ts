@@ -69,6 +69,7 @@ function encode(pieces: readonly Piece[], open: Descriptors): Float64Array {
   const numbers = new Float64Array(pieces.length * NUMBERS_PER_PIECE);
   pieces.forEach((piece, index) => {
     const at = index * NUMBERS_PER_PIECE;
+    piece.from.storage.checkNotLoading('a copy');
     numbers[at] = piece.count;
     encodePlace(numbers, at + 1, piece.from, open);
     encodePlace(numbers, at + 5, piece.to, open);

@@ -33,6 +33,7 @@ function encode(operands: Operands, scalars: readonly number[]): void {
   command[at++] = scalars.length;
   for (const operand of operands) {
     if (operand instanceof View) {
+      operand.storage.checkNotLoading('an operation');
       command[at++] = operand.storage.buffer;
       command[at++] = dtypeCode(operand.dtype);
       command[at++] = operand.offset;

@@ -3,6 +3,7 @@
  * sweep once it is unreachable.
  */
 import type { DType } from '../core/dtype';
+import { ModuleBusyError } from '../core/errors';
 import { native } from '../native/addon';
 import type { BufferId } from '../native/types';
 import { metaBackend, type Backend } from './backend';
@@ -40,6 +41,8 @@ export class Storage {
   writeObservers: Set<() => void> | undefined = undefined;
   /** While set, each new handle on this storage is added to it. */
   newHandles: object[] | undefined = undefined;
+  /** The tensor's path, from when a load in place starts on it until that whole load has ended. */
+  loadingAs: string | undefined = undefined;
   /** Whoever made the storage is its first holder. */
   private holders = 1;
 
@@ -88,8 +91,20 @@ export class Storage {
     return this.holders > 1;
   }
 
+  /** Call it before every read: a model that is loading in place mixes old and new values. */
+  checkNotLoading(operation: string): void {
+    if (this.loadingAs === undefined) return;
+    throw new ModuleBusyError(
+      this.loadingAs,
+      operation,
+      'loadModel is overwriting its model in place',
+      'Await the load first, or leave out inPlace to keep the old weights usable meanwhile.',
+    );
+  }
+
   /** Call it before every write in place. */
   beginWrite(): void {
+    this.checkNotLoading('a write');
     this.writeObservers?.forEach((observer) => observer());
     this.version++;
   }

@@ -37,6 +37,7 @@ export function checkMetadata(caller: string, metadata: unknown = {}): Metadata 
 }
 
 function checkStorable(file: string, key: string, view: View): void {
+  view.storage.checkNotLoading('a save');
   if (key === METADATA_KEY || !isText(key)) {
     const reason = `the format does not allow a tensor named ${show(key)}`;
     throw new CheckpointError({ file, key, reason, remedy: 'Rename it.' });

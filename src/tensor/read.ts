@@ -34,6 +34,7 @@ const ARRAY_OF_DTYPE: Readonly<Record<DType, new (length: number) => TypedArray>
 
 /** A copy of the elements in row-major order, from any device. Half types come as float32. */
 export function readElements(caller: string, view: View): TypedArray {
+  view.storage.checkNotLoading(caller);
   if (view.storage.lacksData) {
     throw new TypeError(`${caller}: a tensor on meta has no data. Load its values first.`);
   }
