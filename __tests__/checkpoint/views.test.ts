@@ -1,6 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import {
   arange,
+  describePlacement,
   empty,
   full,
   loadModel,
@@ -54,16 +55,38 @@ describeEachDevice('views of one storage', (device) => {
     expect(model.whole.toArray()).toEqual([0, 1, 2, 3, 4, 5]);
   });
 
-  test('keep the values that the file lacks, also if written during the load', async () => {
-    writeFileSync(file(), vectorFile({ left: [7, 8] }));
-    const model = new Fused(arange(0, 6, { device }));
-    await loadModel(model, file(), { strict: false });
+  test.each([
+    ['real', () => full([6], 9)],
+    ['empty', () => empty([6], { device: 'meta' })],
+  ])("of a %s model are still views under 'auto'", async (_kind, flat) => {
+    await saveModel(new Fused(arange(0, 6)), file());
+    const model = new Fused(flat());
+    await loadModel(model, file(), { deviceMap: 'auto' });
+    model.left.copyFrom(tensor([7, 8]));
     expect(model.whole.toArray()).toEqual([7, 8, 2, 3, 4, 5]);
-
-    const onProgress = () => model.whole.copyFrom(tensor(1));
-    await loadModel(model, file(), { strict: false, onProgress });
-    expect(model.whole.toArray()).toEqual([7, 8, 1, 1, 1, 1]);
   });
+
+  test('all get the new values when they are bound for disk, also one that is not saved', async () => {
+    await saveModel(new Fused(arange(0, 6)), file());
+    const model = new Fused(full([6], 9, { device }));
+    await loadModel(model, file(), { deviceMap: { '': 'disk' } });
+    expect(describePlacement(model).map((row) => row.storedOn)).toEqual(['disk', 'disk', 'cpu']);
+    expect(stateOf(model)).toEqual(stateOf(new Fused(arange(0, 6))));
+  });
+
+  test.each([undefined, { '': device }])(
+    'keep the values that the file lacks, also if written during the load, map %j',
+    async (deviceMap) => {
+      writeFileSync(file(), vectorFile({ left: [7, 8] }));
+      const model = new Fused(arange(0, 6, { device }));
+      await loadModel(model, file(), { strict: false });
+      expect(model.whole.toArray()).toEqual([7, 8, 2, 3, 4, 5]);
+
+      const onProgress = () => model.whole.copyFrom(tensor(1));
+      await loadModel(model, file(), { strict: false, deviceMap, onProgress });
+      expect(model.whole.toArray()).toEqual([7, 8, 1, 1, 1, 1]);
+    },
+  );
 
   test('are as they were after a failed load, which keeps no memory', async () => {
     await saveModel(new Fused(arange(0, 6)), file());

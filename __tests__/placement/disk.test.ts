@@ -205,3 +205,12 @@ describe('a checkpoint', () => {
     );
   });
 });
+
+it('a load with a map over weights that fill the GPU says why it has no room', async () => {
+  using _small = simulateCuda({ memory: 3 * LAYER });
+  const model = stack(2).cuda();
+  await saveModel(model, folder());
+  await expect(loadModel(model, folder(), { deviceMap: { '': 0 } })).rejects.toThrow(
+    /old weights and the new.*withEmptyWeights.*inPlace: true/,
+  );
+});

@@ -3,6 +3,7 @@ import {
   device,
   DeviceCompatibilityError,
   DeviceMismatchError,
+  deviceOf,
   DeviceUnavailableError,
   dispatchModel,
   Module,
@@ -284,5 +285,35 @@ describe('a dispatch that is refused leaves the model unchanged', () => {
     await expect(dispatchModel(model, { '': 'cpu' })).rejects.toThrow(
       /'0' \(Linear\) cannot be wrapped/,
     );
+  });
+});
+
+describe('a dispatched model', () => {
+  useSimulation({ devices: 2 });
+
+  class Trio extends Module {
+    a = layer();
+    b = layer();
+    c = layer();
+
+    async forward(x: Tensor) {
+      const hidden = await Promise.resolve(this.a.forward(x));
+      return this.c.forward(this.b.forward(hidden));
+    }
+  }
+
+  it('streams to the first GPU as the map is written', async () => {
+    const model = await dispatchModel(new Trio(), { b: 'cuda:0', a: 'cuda:1', c: 'cpu' });
+    expect(deviceOf(model.c)).toBe(device('cuda:0'));
+  });
+
+  it("goes by the model's order where JavaScript has reordered the map", async () => {
+    const model = await dispatchModel(stack(3), { '0.weight': 'cuda:1', 1: 'cuda:0', 2: 'cpu' });
+    expect(deviceOf(model.at(2))).toBe(device('cuda:1'));
+  });
+
+  it("returns a promised result to its input's device", async () => {
+    const model = await dispatchModel(new Trio(), { '': 'cuda:0', c: 'cpu' });
+    expect((await model.forward(input())).device).toBe(device('cpu'));
   });
 });

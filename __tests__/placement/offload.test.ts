@@ -155,6 +155,16 @@ describe.each(['cpu', 'disk'])('weights offloaded to %s', (place) => {
       expectClose(run(model, x), expected);
     });
 
+    it('are fetched by a module inside a unit, when that is called by itself', async () => {
+      const block = new Block();
+      const x = input();
+      const expected = run(block.second, x);
+      await behindLayer(block);
+      const before = cuda.memoryAllocated();
+      expectClose(run(block.second, x), expected);
+      expect(cuda.memoryAllocated()).toBe(before);
+    });
+
     it('are fetched once by a forward that calls itself', async () => {
       let depth = 0;
       const module = new Custom((self, x) => self.inner.forward(++depth % 3 ? self.forward(x) : x));
@@ -265,6 +275,17 @@ describe('fetching ahead', () => {
     run(await dispatchModel(model, inferDeviceMap(model, { maxMemory })), input());
     run(await dispatchModel(model, allStreamed, { maxMemory }), input());
     expect(seen).toEqual([1, 1, 1, 1, 1, 1]);
+  });
+
+  it('keeps to the planned budget under a copy of the map, but not under another map', async () => {
+    using _gpu = simulateCuda();
+    const seen: number[] = [];
+    const model = new Sequential(...probes(3, seen));
+    const planned = inferDeviceMap(model, { maxMemory: { 0: LAYER } });
+    run(await dispatchModel(model, { ...planned }), input());
+    expect(seen.splice(0)).toEqual([1, 1, 1]);
+    run(await dispatchModel(model, { ...planned, '0.inner.weight': 'cpu' }), input());
+    expect(Math.max(...seen)).toBe(2);
   });
 
   it('gives way to activations', async () => {

@@ -8,7 +8,7 @@ import { checkCastTarget } from '../module/move';
 import { stateOf } from '../module/state';
 import type { LoadResult } from '../module/state-keys';
 import { checkDispatchOptions, dispatchClaimed } from '../placement/dispatch';
-import { DISK, parseDeviceMap, type DeviceMap, type MaxMemory } from '../placement/places';
+import type { DeviceMap, MaxMemory } from '../placement/places';
 import { checkTransferOptions, TRANSFER_OPTIONS, type TransferOptions } from '../runtime/copy';
 import { freeingInBackground } from '../runtime/storage';
 import { checkPath } from '../safetensors/file-errors';
@@ -53,14 +53,6 @@ function checkMapOptions(options: LoadModelOptions): void {
   checkDispatchOptions('loadModel', { ...options, deviceMap });
 }
 
-/** Weights on disk are streamed from the checkpoint, where each tensor lies by itself. */
-function mayRestOnDisk(deviceMap: DeviceMap | 'auto' | undefined): boolean {
-  if (deviceMap === undefined) return false;
-  return (
-    deviceMap === 'auto' || [...parseDeviceMap('loadModel', deviceMap).values()].includes(DISK)
-  );
-}
-
 function checkLoadOptions(options: LoadModelOptions): Target {
   const target = parseTensorOptions('loadModel', options, OTHER_OPTIONS);
   checkCastTarget('loadModel', target);
@@ -91,7 +83,6 @@ export async function loadModel(
   const target = checkLoadOptions(options);
   const { strict = true, inPlace = false, mapKey, onProgress } = options;
   const { deviceMap, maxMemory, offloadDir } = options;
-  const keepsViews = !mayRestOnDisk(deviceMap);
   checkIdle(root, 'loadModel');
 
   return enqueue(root, options.signal, async (signal) => {
@@ -99,7 +90,7 @@ export async function loadModel(
     signal.throwIfAborted();
     const { pairings, result } = pairTensors(root, checkpoint, { strict, mapKey });
 
-    const request = { root, file: checkpoint.path, pairings, target, inPlace, keepsViews };
+    const request = { root, file: checkpoint.path, pairings, target, inPlace };
     const sources = new Sources(request);
     try {
       await sources.assemble(signal);
@@ -107,7 +98,7 @@ export async function loadModel(
         await loadOntoTarget(request, sources, signal, onProgress);
       } else {
         const placing = { deviceMap, maxMemory, offloadDir, dtype: target.dtype };
-        const dispatch = { operation: 'loadModel', ...placing, sources: sources.views };
+        const dispatch = { operation: 'loadModel', ...placing, newValues: sources };
         await dispatchClaimed(root, dispatch, { signal, onProgress });
       }
     } finally {

@@ -72,6 +72,7 @@ export function leftOnMeta(file: string, path: string, isPersistent: boolean): C
     reason: `the load would leave ${path} on meta, with no data, since ${why}`,
     remedy: isPersistent
       ? 'Load a checkpoint that has it, or build that layer outside withEmptyWeights().'
-      : "Build the model with withEmptyWeights(), which unlike to('meta') keeps buffers real.",
+      : "Build the model with withEmptyWeights(), which unlike to('meta') keeps buffers real. " +
+        'What is computed from a parameter must be computed after the load.',
   });
 }

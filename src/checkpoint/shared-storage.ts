@@ -4,6 +4,7 @@
  * old one.
  */
 import { sizeOf, type DType } from '../core/dtype';
+import { addTo } from '../core/lists';
 import { hostBackend } from '../runtime/backend';
 import { copyPieces } from '../runtime/copy';
 import { withTemporaries } from '../runtime/scope';
@@ -127,12 +128,8 @@ function canShare({ tensor: { view }, stored }: Member): boolean {
 /** One for each storage and dtype that several members share, if any of them is to be loaded. */
 export function assembliesFor(members: readonly Member[]): Assembly[] {
   const byStorage = new Map<Storage, Member[]>();
-  for (const member of members.filter(canShare)) {
-    const { storage } = member.tensor.view;
-    const siblings = byStorage.get(storage);
-    if (siblings) siblings.push(member);
-    else byStorage.set(storage, [member]);
-  }
+  for (const member of members.filter(canShare))
+    addTo(byStorage, member.tensor.view.storage, member);
 
   return [...byStorage.values()]
     .filter((siblings) => siblings.length > 1)

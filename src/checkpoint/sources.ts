@@ -5,6 +5,7 @@ import type { Target } from '../core/target';
 import { looseTensorsOf, tensorsKeepingDType } from '../module/plan';
 import type { ModuleState } from '../module/state';
 import { checkedModulesOf, distinct, tensorsOf, type TreeTensor } from '../module/tree';
+import type { NewValues } from '../placement/arrangement';
 import type { View } from '../runtime/view';
 import { viewInFile } from '../safetensors/reader';
 import type { Tensor } from '../tensor/tensor';
@@ -18,8 +19,6 @@ export interface LoadRequest {
   readonly pairings: Pairings;
   readonly target: Target;
   readonly inPlace: boolean;
-  /** Whether views of one storage are to stay so. Otherwise each rests in the file by itself. */
-  readonly keepsViews: boolean;
 }
 
 function canOverwrite({ view }: Tensor, { device }: Target, dtype: DType): boolean {
@@ -33,15 +32,16 @@ function isPersistent({ role, owner, key }: TreeTensor): boolean {
   return role === 'parameter' || (role === 'buffer' && !!owner.bufferOptions(key)?.persistent);
 }
 
-export class Sources {
+export class Sources implements NewValues {
   /** The new values of the tensors that get new storage. It is complete after `assemble`. */
   readonly views = new Map<Tensor, View>();
+  readonly viewsInFile = new Map<Tensor, View>();
   /** The tensors whose own storage is to be written to. */
   readonly inPlace = new Map<Tensor, Pairing>();
   private readonly assemblies: readonly Assembly[];
 
   /** Reads nothing. Throws if a tensor would be left with no values. */
-  constructor({ root, file, pairings, target, inPlace, keepsViews }: LoadRequest) {
+  constructor({ root, file, pairings, target, inPlace }: LoadRequest) {
     const modules = checkedModulesOf(root);
     const registered = tensorsOf(modules);
     const keepingDType = tensorsKeepingDType(registered);
@@ -60,7 +60,7 @@ export class Sources {
       members.push({ tensor, dtype, stored: pairing?.stored });
     }
 
-    this.assemblies = keepsViews ? assembliesFor(members) : [];
+    this.assemblies = assembliesFor(members);
     this.checkNoneLeftEmpty(file, entries, pairings);
   }
 
@@ -68,7 +68,11 @@ export class Sources {
   async assemble(signal: AbortSignal): Promise<void> {
     for (const assembly of this.assemblies) {
       await assembly.assemble(signal);
-      for (const { tensor } of assembly.members) this.views.set(tensor, assembly.viewFor(tensor));
+      for (const { tensor } of assembly.members) {
+        const inFile = this.views.get(tensor);
+        if (inFile) this.viewsInFile.set(tensor, inFile);
+        this.views.set(tensor, assembly.viewFor(tensor));
+      }
     }
   }
 

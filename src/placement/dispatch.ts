@@ -1,11 +1,8 @@
 /** Dispatch: the same transaction as a move, with a place for each tensor and wrappers at the end. */
 import { checkOptions } from '../core/checks';
 import { CPU, META, type Device } from '../core/device';
-import type { DType } from '../core/dtype';
 import type { TransferOptions } from '../runtime/copy';
 import { backendFor } from '../runtime/devices';
-import type { View } from '../runtime/view';
-import type { Tensor } from '../tensor/tensor';
 import { checkHasData } from '../tensor/transfer';
 import { checkIdle, enqueue } from '../module/claims';
 import type { Module } from '../module/module';
@@ -14,11 +11,10 @@ import { stateOf, type ModuleState } from '../module/state';
 import { relocateClaimed } from '../module/transaction';
 import type { TreeModule, TreeTensor } from '../module/tree';
 import { checkPath } from '../safetensors/file-errors';
-import { Contents } from './footprint';
-import { inferPlaces, plannedBudgets } from './infer';
-import { Layout } from './layout';
+import { arrange, type ArrangementRequest } from './arrangement';
+import type { Contents } from './footprint';
+import type { Layout } from './layout';
 import { OffloadFile } from './offload-file';
-import { outlineOf } from './outline';
 import { DISK, isGpu, parseDeviceMap, parseMaxMemory } from './places';
 import type { Budgets, DeviceMap, MaxMemory } from './places';
 import { checkWrappable, wrapUnits } from './units';
@@ -29,20 +25,13 @@ export interface DispatchOptions {
   /** Where to write the weights that are mapped to `'disk'` and rest in no file yet. */
   offloadDir?: string | URL;
   /**
-   * Bounds resident plus streamed weights. The very object that `inferDeviceMap` returned needs none:
+   * Bounds resident plus streamed weights. A map that `inferDeviceMap` gave for this model needs none:
    * it keeps to the budget that it was planned for.
    */
   maxMemory?: MaxMemory;
 }
 
-export interface DispatchRequest extends DispatchOptions {
-  readonly operation: string;
-  readonly deviceMap: DeviceMap | 'auto';
-  readonly dtype?: DType;
-  /** New values for some of the tensors, in any dtype. Those bound for disk stay in their file. */
-  readonly sources?: ReadonlyMap<Tensor, View>;
-  readonly outOfMemoryRemedy?: string;
-}
+export interface DispatchRequest extends DispatchOptions, ArrangementRequest {}
 
 /** Checks the arguments as far as that needs no model. */
 export function checkDispatchOptions(
@@ -52,6 +41,16 @@ export function checkDispatchOptions(
   if (deviceMap !== 'auto') parseDeviceMap(caller, deviceMap);
   parseMaxMemory(caller, maxMemory);
   if (offloadDir !== undefined) checkPath(`${caller}: offloadDir`, offloadDir);
+}
+
+function outOfMemoryRemedy({ newValues }: DispatchRequest): string {
+  const replacesGpuWeights = [...(newValues?.views.keys() ?? [])].some(({ device }) =>
+    isGpu(device),
+  );
+  return replacesGpuWeights
+    ? 'The model is as it was. A load needs room for the old weights and the new: build the model ' +
+        'with withEmptyWeights(), or keep its placement and pass inPlace: true in place of deviceMap.'
+    : "The model is as it was. Map more of it to 'cpu' or 'disk', or plan with inferDeviceMap().";
 }
 
 class Dispatching implements Relocation {
@@ -68,24 +67,15 @@ class Dispatching implements Relocation {
     root: ModuleState,
     private readonly request: DispatchRequest,
   ) {
-    const { operation, deviceMap, offloadDir } = request;
+    const { operation, offloadDir } = request;
     this.operation = operation;
-    this.outOfMemoryRemedy =
-      request.outOfMemoryRemedy ??
-      "The model is as it was. Map more of it to 'cpu' or 'disk', or plan with inferDeviceMap().";
+    this.outOfMemoryRemedy = outOfMemoryRemedy(request);
 
-    const parts = outlineOf(root);
     const asked = parseMaxMemory(operation, request.maxMemory);
-    this.contents = new Contents(parts, request.dtype, request.sources);
-    const { entries, budgets } =
-      deviceMap === 'auto'
-        ? inferPlaces(operation, parts, this.contents, asked)
-        : {
-            entries: parseDeviceMap(operation, deviceMap),
-            budgets: asked ?? plannedBudgets.get(deviceMap),
-          };
+    const { layout, contents, budgets } = arrange(root, request, asked);
+    this.layout = layout;
+    this.contents = contents;
     this.budgets = budgets;
-    this.layout = new Layout(operation, parts, entries);
     this.usage = new Usage(operation, this.layout, this.contents);
 
     if (asked) this.usage.checkWithin(asked);
@@ -97,7 +87,7 @@ class Dispatching implements Relocation {
   destinationOf({ tensor, owner, role }: TreeTensor, isCastable: boolean): Destination {
     const { layout, request } = this;
     const dtype = isCastable && request.dtype ? request.dtype : tensor.dtype;
-    const source = request.sources?.get(tensor);
+    const source = this.contents.newValuesOf(tensor);
     const place = (role !== 'loose' && layout.places.get(tensor)) || layout.homeOf(owner);
     if (place !== DISK) return this.restingOn(place, { dtype, source });
 
@@ -125,6 +115,11 @@ class Dispatching implements Relocation {
     }
     this.isStaged = true;
     return { isTight: this.usage.crowdsStreaming() };
+  }
+
+  beforeCommit(): Promise<void> {
+    this.request.newValues?.refresh();
+    return Promise.resolve();
   }
 
   onCommit(modules: readonly TreeModule[]): void {

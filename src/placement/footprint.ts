@@ -60,6 +60,10 @@ export class Contents {
     this.keepingDType = tensorsKeepingDType(dtype ? parts.flatMap(({ tensors }) => tensors) : []);
   }
 
+  newValuesOf(tensor: Tensor): View | undefined {
+    return this.sources.get(tensor);
+  }
+
   /** Where the values come from. */
   sourceOf(tensor: Tensor): View {
     return this.sources.get(tensor) ?? tensor.view;

@@ -12,12 +12,6 @@ export function unsplittableAround(parts: readonly Part[]): PerPart<Part> {
   );
 }
 
-export function addTo<Key, Item>(lists: Map<Key, Item[]>, key: Key, item: Item): void {
-  const list = lists.get(key);
-  if (list) list.push(item);
-  else lists.set(key, [item]);
-}
-
 /** Disjoint sets of parts. */
 class Unions {
   private readonly leaders: PerPart<Part>;

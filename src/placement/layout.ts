@@ -30,8 +30,15 @@ function checkPathsExist(operation: string, parts: readonly Part[], entries: Ent
   );
 }
 
+/** JavaScript puts keys such as `'0'` first, so in a map that has any, the model's order stands in. */
+function firstGpuOf(parts: readonly Part[], entries: Entries): Device | undefined {
+  const written = [...entries.keys()];
+  const paths = written.some((path) => /^\d+$/.test(path)) ? parts.flatMap(pathsOf) : written;
+  return paths.map((path) => entries.get(path)).find(isGpu);
+}
+
 export class Layout {
-  /** Where offloaded weights compute: the first GPU in the order of the model's paths, or the CPU. */
+  /** Where offloaded weights compute: the map's first GPU, or the CPU. */
   readonly main: Device;
   /** Where each weight rests. */
   readonly places = new Map<Tensor, Place>();
@@ -48,11 +55,7 @@ export class Layout {
     readonly entries: Entries,
   ) {
     checkPathsExist(operation, parts, entries);
-    this.main =
-      parts
-        .flatMap(pathsOf)
-        .map((path) => entries.get(path))
-        .find(isGpu) ?? CPU;
+    this.main = firstGpuOf(parts, entries) ?? CPU;
     this.mapped = downwards<Place>(parts, ({ path }, above) => entries.get(path) ?? above);
     this.placeMappedWeights();
     this.checkNoGap();

@@ -4,7 +4,7 @@ import { mkdir } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import { Storage, type FileRegion } from '../runtime/storage';
 import { View } from '../runtime/view';
-import { isRunning, newTag, removeFiles, TAG_PATTERN } from '../safetensors/durable';
+import { newTag, removeAbandoned, TAG_PATTERN } from '../safetensors/durable';
 import { translateFileError } from '../safetensors/file-errors';
 import { readSafetensors, viewInFile, type StoredTensor } from '../safetensors/reader';
 import { writeSafetensors } from '../safetensors/writer';
@@ -31,11 +31,6 @@ function remove(path: string): void {
 /** For a model that was dropped without `dispose()`. */
 const removeWhenUnreachable = new FinalizationRegistry(remove);
 
-function isAbandoned(name: string): boolean {
-  const match = FILE_NAME.exec(name);
-  return match !== null && !isRunning(Number(match[1]));
-}
-
 /** One storage's values, in the file. */
 interface Copy {
   readonly extent: Extent;
@@ -61,7 +56,7 @@ export class OffloadFile {
     } catch (error) {
       throw translateFileError(this.folder, 'used as offloadDir', error);
     }
-    await removeFiles(this.folder, isAbandoned);
+    await removeAbandoned(this.folder, FILE_NAME);
 
     const flat = new Map<string, View>();
     for (const [storage, extent] of extentsOf(viewsNow())) {

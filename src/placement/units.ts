@@ -1,4 +1,5 @@
 /** The wrappers that a dispatch puts around `forward`, and takes off again. */
+import { isThenable } from '../core/checks';
 import type { Device } from '../core/device';
 import { withoutRecording } from '../tensor/autograd/mode';
 import { bringToDevice } from '../tensor/bring';
@@ -6,9 +7,10 @@ import { asDispatchedCall } from '../tensor/operands';
 import type { Tensor } from '../tensor/tensor';
 import { withAncestors, type Dispatch, type ModuleState } from '../module/state';
 import { summaryOf } from '../module/summary';
+import type { TreeTensor } from '../module/tree';
 import { deviceOfInput, withArgumentsOn } from './arguments';
 import type { Layout } from './layout';
-import { hasForward, nameOf, type Part } from './outline';
+import { downwards, hasForward, hostedTensors, nameOf, type Part, type PerPart } from './outline';
 import { Streamer, type Cargo, type StreamingLimits } from './streamer';
 
 type Forward = (this: unknown, ...args: unknown[]) => unknown;
@@ -76,7 +78,9 @@ class Unit implements Dispatch, Cargo {
 
     return withoutRecording(() => {
       const result = asDispatchedCall(() => (this.isRoot ? streamer.runPass(compute) : compute()));
-      return returnTo ? bringToDevice(result, returnTo) : result;
+      if (!returnTo) return result;
+      const bringBack = (value: unknown) => bringToDevice(value, returnTo);
+      return isThenable(result) ? result.then(bringBack) : bringBack(result);
     });
   }
 
@@ -87,17 +91,34 @@ class Unit implements Dispatch, Cargo {
   }
 }
 
-/** The root, and each module with a `forward` that has an entry or tensors to host. */
-function unitParts({ parts, entries, hosted }: Layout): Part[] {
-  return parts.filter(
-    (part) =>
-      !part.parent || (hasForward(part.state) && (entries.has(part.path) || hosted.get(part))),
-  );
+/**
+ * The offloaded tensors of the modules inside a unit. Such a module finds them fetched when its unit
+ * calls it, and fetches them itself when another method does, such as a model's `encode`.
+ */
+function offloadedInside(layout: Layout): PerPart<TreeTensor[]> {
+  const nearest = hostedTensors(layout.parts, () => false);
+  return downwards(layout.parts, (part) => {
+    const offloaded = nearest.get(part)?.filter(({ tensor }) => layout.isOffloaded(tensor));
+    return offloaded?.length ? offloaded : undefined;
+  });
+}
+
+/** The root and each module with a `forward` that has an entry or tensors to host, with those tensors. */
+function unitParts(layout: Layout): Map<Part, readonly TreeTensor[]> {
+  const { parts, entries, hosted } = layout;
+  const inside = offloadedInside(layout);
+  const units = new Map<Part, readonly TreeTensor[]>();
+  for (const part of parts) {
+    const tensors = hosted.get(part) ?? inside.get(part);
+    const isUnit = !part.parent || (hasForward(part.state) && (entries.has(part.path) || tensors));
+    if (isUnit) units.set(part, tensors ?? []);
+  }
+  return units;
 }
 
 /** Refuses now what would otherwise fail in the commit. */
 export function checkWrappable(operation: string, layout: Layout): void {
-  for (const part of unitParts(layout).filter(({ state }) => hasForward(state))) {
+  for (const part of [...unitParts(layout).keys()].filter(({ state }) => hasForward(state))) {
     const { module } = part.state;
     const own = Reflect.getOwnPropertyDescriptor(module, 'forward');
     if (own ? own.configurable : Object.isExtensible(module)) continue;
@@ -110,18 +131,19 @@ export function checkWrappable(operation: string, layout: Layout): void {
 
 export function wrapUnits(layout: Layout, limits: StreamingLimits): void {
   const units = new Map<ModuleState, Unit>();
-  for (const part of unitParts(layout)) {
+  const route = new Set<Unit>();
+  for (const [part, tensors] of unitParts(layout)) {
     const unit = units.get(part.state) ?? new Unit(part.state, !part.parent);
     units.set(part.state, unit);
 
     const place = layout.entries.get(part.path);
     if (place) unit.mappedTo.add(layout.computeDeviceFor(place));
-    for (const { tensor } of layout.hosted.get(part) ?? []) {
+    for (const { tensor } of tensors) {
       if (tensor.offloadedFor) unit.offloaded.add(tensor);
     }
+    if (unit.offloaded.size > 0 && layout.hosted.get(part)) route.add(unit);
   }
 
-  const streamed = [...units.values()].filter(({ offloaded }) => offloaded.size > 0);
-  const streamer = new Streamer(limits, streamed);
+  const streamer = new Streamer(limits, [...route]);
   for (const unit of units.values()) unit.wrap(streamer);
 }

@@ -1,10 +1,10 @@
 /** What a layout takes of each device, and whether that is within a budget and the GPU itself. */
 import { CPU } from '../core/device';
+import { addTo } from '../core/lists';
 import { backendFor } from '../runtime/devices';
 import type { Tensor } from '../tensor/tensor';
 import { memoryOf } from './capacity';
 import { demandsOf, type Contents, type Demand } from './footprint';
-import { addTo } from './groups';
 import type { Layout } from './layout';
 import { nameOf } from './outline';
 import { DISK, isGpu, showExactly, type Budgets, type Place } from './places';

@@ -70,9 +70,12 @@ export async function removeFiles(
   for (const name of names.filter(isStale)) await ifPossible(unlink(join(folder, name)));
 }
 
-function isAbandoned(name: string): boolean {
-  const match = TEMPORARY_NAME.exec(name);
-  return match !== null && !isRunning(Number(match[1]));
+/** Removes what dead processes left: the files whose names match `tagged`, which has `TAG_PATTERN`. */
+export function removeAbandoned(folder: string, tagged: RegExp): Promise<void> {
+  return removeFiles(folder, (name) => {
+    const match = tagged.exec(name);
+    return match !== null && !isRunning(Number(match[1]));
+  });
 }
 
 /** Writes under a temporary name, syncs, and then renames over `path` in one step. */
@@ -80,7 +83,7 @@ export async function replaceFile(path: string, chunks: Iterable<Uint8Array>): P
   const folder = dirname(path);
   const temporary = join(folder, `.module-device.${newTag()}.tmp`);
   // What a killed save left may be what has filled the disk.
-  await removeFiles(folder, isAbandoned);
+  await removeAbandoned(folder, TEMPORARY_NAME);
   try {
     await createFile(temporary, chunks, path);
     await rename(temporary, path);
