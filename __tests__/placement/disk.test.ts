@@ -13,13 +13,13 @@ import {
   withEmptyWeights,
   zeros,
 } from 'module-device';
-import { simulateCuda } from 'module-device/testing';
+import { expectNoLeaks, simulateCuda } from 'module-device/testing';
 import { expectClose, flatten } from '../support/close';
 import { useSimulation } from '../support/devices';
 import { useFolder } from '../support/files';
 import { names } from '../support/modules';
 import { outputOf } from '../support/programs';
-import { input, LAYER, layer, run, stack, storedOn } from './models';
+import { Custom, input, LAYER, layer, run, stack, storedOn } from './models';
 
 const folder = useFolder();
 const simulation = useSimulation();
@@ -59,6 +59,17 @@ describe('an offloadDir', () => {
     expect([files().length, flatten(saved ?? [])]).toEqual([1, values]);
     saved?.dispose();
     expect(files()).toEqual([]);
+  });
+
+  it('is cleared of a disposed model once the views that were dropped are collected', async () => {
+    const careless = new Custom((self, x) => x.matmul(self.inner.weight.transpose(0, 1)));
+    const model = new Sequential(layer(), careless);
+    await dispatchModel(model, { '': 'disk' }, { offloadDir: folder() });
+    model.forward(input());
+    model.dispose();
+    for (let round = 0; round < 20 && files().length > 0; round++) await expectNoLeaks(() => 0);
+    expect(files()).toEqual([]);
+    expect(() => model.forward(input())).toThrow('disposed');
   });
 
   it('gives up its values with the others when the model moves to meta', async () => {

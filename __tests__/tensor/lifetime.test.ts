@@ -52,6 +52,17 @@ describeEachGpu('storage', (device) => {
     expect(cuda.memoryAllocated()).toBe(before);
   });
 
+  test('is not held by a disposed tensor once its views are unreachable', () => {
+    const before = cuda.memoryAllocated();
+    const base = ones([256], { device: 'cuda' });
+    const dropView = () => void base.detach();
+    dropView();
+    base.dispose();
+    cuda.emptyCache();
+    expect(cuda.memoryAllocated()).toBe(before);
+    expect(() => base.toArray()).toThrow('float32[256] tensor on cuda:0');
+  });
+
   test('of unreachable tensors is reclaimed by emptyCache', () => {
     const before = cuda.memoryAllocated();
     (() => ones([128], { device }).numel)();

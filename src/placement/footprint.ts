@@ -10,7 +10,7 @@ import { downwards, type Part } from './outline';
 /** As `kBlockGranule` in addon/cuda/direct_allocator.h. */
 const GPU_GRANULE = 512;
 
-export function allocationSize(bytes: number, device: Device): number {
+function allocationSize(bytes: number, device: Device): number {
   return device.type === 'cuda' ? Math.ceil(bytes / GPU_GRANULE) * GPU_GRANULE : bytes;
 }
 

@@ -28,8 +28,8 @@ function remove(path: string): void {
   }
 }
 
-/** For a model that was dropped without `dispose()`. */
-const removeWhenUnreachable = new FinalizationRegistry(remove);
+/** For a storage that a tensor, or only a view of one, was dropped on without `dispose()`. */
+const releaseWhenUnreachable = new FinalizationRegistry<() => void>((release) => release());
 
 /** One storage's values, in the file. */
 interface Copy {
@@ -66,7 +66,6 @@ export class OffloadFile {
     }
     if (livePaths.size === 0) process.on('exit', removeAll);
     livePaths.add(this.path);
-    removeWhenUnreachable.register(this, this.path);
 
     await writeSafetensors(this.path, flat);
     const { tensors } = await readSafetensors(this.path);
@@ -91,11 +90,19 @@ export class OffloadFile {
 
   private storageFor(stored: StoredTensor): Storage {
     const { file, nbytes } = viewInFile(stored).storage;
+    const region: FileRegion = {
+      ...(file as FileRegion),
+      release: () => {
+        releaseWhenUnreachable.unregister(region);
+        this.loseUser();
+      },
+    };
     this.users++;
-    return Storage.inFile({ ...(file as FileRegion), release: () => this.loseUser() }, nbytes);
+    releaseWhenUnreachable.register(region, this.loseUser, region);
+    return Storage.inFile(region, nbytes);
   }
 
-  private loseUser(): void {
+  private readonly loseUser = (): void => {
     if (--this.users === 0) remove(this.path);
-  }
+  };
 }

@@ -7,6 +7,7 @@ import { showShape, type Shape } from '../core/shape';
 import { weaken } from '../native/addon';
 import type { Weak } from '../native/types';
 import { joinScope } from '../runtime/scope';
+import { Storage } from '../runtime/storage';
 import { View } from '../runtime/view';
 
 /** A module's field or an optimizer. While a tensor has one, `tidy` spares it. */
@@ -79,7 +80,12 @@ export abstract class TensorHandle {
   dispose(): void {
     if (this.released) return;
     this.released = true;
-    this.lastView.storage.release();
+    const { storage, dtype, shape, strides } = this.lastView;
+    // If the other holders are dropped undisposed, this handle must not keep the storage reachable.
+    if (storage.isShared) {
+      this.lastView = new View(Storage.allocate(storage.backend, 0), dtype, shape, strides);
+    }
+    storage.release();
   }
 
   [Symbol.dispose](): void {
