@@ -2,8 +2,8 @@
 import type { Device } from '../core/device';
 import { sizeOf } from '../core/dtype';
 import type { Tensor } from '../tensor/tensor';
-import { changesDevice, targetDeviceOf, type Change, type Plan } from './plan';
-import { ownersOf, withAncestors, type ModuleState } from './state';
+import { changesDevice, ownersConcerned, targetDeviceOf, type Change, type Plan } from './plan';
+import { withAncestors, type ModuleState } from './state';
 import { devicesOf, summaryOf } from './summary';
 import { tensorsOf } from './tree';
 
@@ -49,7 +49,10 @@ export class Audience {
   constructor(root: ModuleState, plan: Plan) {
     this.moves = plan.changes.filter(changesDevice);
 
-    const owners = this.moves.flatMap(({ tensor }) => ownersOf(tensor));
+    const owners: ModuleState[] = [];
+    for (const change of this.moves) {
+      for (const owner of ownersConcerned(change)) owners.push(owner);
+    }
     const affected = withAncestors(owners);
     this.affected = affected;
     const listening = [...affected].filter(isListening);

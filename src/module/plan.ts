@@ -66,6 +66,11 @@ export function targetDeviceOf({ destination }: Change): Device {
   return destination.offloadedFor ?? destination.device;
 }
 
+/** The modules that hold a changing tensor. Only for a shared one must weak links be followed. */
+export function ownersConcerned({ entry, tensor }: Change): ModuleState[] {
+  return tensor.holders?.length === 1 ? [entry.owner] : ownersOf(tensor);
+}
+
 /** Whether hooks and checks care: it takes a parameter or a buffer to another device. */
 export function changesDevice(change: Change): boolean {
   const { entry, tensor, destination } = change;
@@ -79,6 +84,7 @@ export function changesDevice(change: Change): boolean {
 export function looseTensorsOf(modules: readonly TreeModule[]): TreeTensor[] {
   const found: TreeTensor[] = [];
   for (const { state: owner, path } of modules) {
+    if (owner.summary?.hasLoose === false) continue;
     forEachLoose(owner, (tensor, key) => {
       // A parameter in a container belongs to a module elsewhere in the model, and moves with it.
       if (!(tensor instanceof Tensor) || tensor instanceof Parameter || tensor.isDisposed) return;
@@ -175,7 +181,8 @@ function replaceLoose(modules: readonly TreeModule[], copies: ReadonlyMap<object
 /** Switches every tensor over to its new view. Nothing in here can fail. */
 export function commitChanges({ modules, changes }: Plan, views: readonly View[]): void {
   const copies = new Map<object, Tensor>();
-  changes.forEach(({ entry, tensor, destination }, index) => {
+  changes.forEach((change, index) => {
+    const { entry, tensor, destination } = change;
     if (entry.role === 'loose') {
       copies.set(
         tensor,
@@ -185,8 +192,7 @@ export function commitChanges({ modules, changes }: Plan, views: readonly View[]
     }
     tensor.rebind(views[index]);
     tensor.offloadedFor = destination.offloadedFor;
-    const isShared = tensor.holders?.length !== 1;
-    for (const owner of isShared ? ownersOf(tensor) : [entry.owner]) owner.invalidate();
+    for (const owner of ownersConcerned(change)) owner.invalidate();
   });
   if (copies.size > 0) replaceLoose(modules, copies);
 }

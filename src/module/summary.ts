@@ -4,12 +4,13 @@
  */
 import { CPU, META, type Device } from '../core/device';
 import { isFloat, type DType } from '../core/dtype';
+import { including, NONE, union } from '../core/interned-lists';
 import type { Target } from '../core/target';
 import type { Backend } from '../runtime/backend';
 import { Tensor } from '../tensor/tensor';
 import { isBuildingEmptyWeights } from './empty-weights';
 import type { Module } from './module';
-import { findState, stateOf, type ModuleState } from './state';
+import { findState, stateOf, type ModuleState, type TensorRole } from './state';
 import { forEachLoose, keepsDType, modulesOf } from './tree';
 
 export interface Summary {
@@ -36,53 +37,48 @@ export function computeDeviceOf(tensor: Tensor): Device {
   return tensor.offloadedFor ?? tensor.lastView.backend.device;
 }
 
-function addAll<T>(list: T[], items: readonly T[]): void {
-  for (const item of items) {
-    if (!list.includes(item)) list.push(item);
-  }
-}
-
 function summarize(state: ModuleState): Summary {
-  const devices = { parameter: [] as Device[], buffer: [] as Device[], dummy: [] as Device[] };
-  const backends: Backend[] = [];
-  const castableDTypes: DType[] = [];
-  const children: Summary[] = [];
+  const own: Record<Exclude<TensorRole, 'loose'>, readonly Device[]> = {
+    parameter: NONE,
+    buffer: NONE,
+    dummy: NONE,
+  };
+  let childrenWithWeights: readonly Device[] = NONE;
+  let childrenWithout: readonly Device[] = NONE;
+  let backends: readonly Backend[] = NONE;
+  let castableDTypes: readonly DType[] = NONE;
   let hasLoose = false;
   let isDispatched = state.dispatch !== undefined;
 
-  for (const [key, field] of state.fields) {
+  state.fields.forEach((field, key) => {
     if (field.kind === 'child') {
-      children.push((field.child.summary ??= summarize(field.child)));
+      const child = (field.child.summary ??= summarize(field.child));
+      if (child.hasWeights) childrenWithWeights = union(childrenWithWeights, child.devices);
+      else childrenWithout = union(childrenWithout, child.devices);
+      backends = union(backends, child.backends);
+      castableDTypes = union(castableDTypes, child.castableDTypes);
+      hasLoose ||= child.hasLoose;
+      isDispatched ||= child.isDispatched;
     } else if (field.kind === 'container' || field.link.role === 'loose') {
       hasLoose = true;
     } else if (field.link.role !== 'child') {
-      const { backend, dtype } = field.tensor.lastView;
-      addAll(devices[field.link.role], [computeDeviceOf(field.tensor)]);
-      addAll(backends, [backend]);
-      isDispatched ||= field.tensor.offloadedFor !== undefined;
-      if (isFloat(dtype) && !keepsDType(state, key, field.link.role))
-        addAll(castableDTypes, [dtype]);
+      const { tensor } = field;
+      const { role } = field.link;
+      const { backend, dtype } = tensor.lastView;
+      own[role] = including(own[role], computeDeviceOf(tensor));
+      backends = including(backends, backend);
+      isDispatched ||= tensor.offloadedFor !== undefined;
+      if (isFloat(dtype) && !keepsDType(state, key, role)) {
+        castableDTypes = including(castableDTypes, dtype);
+      }
     }
-  }
+  });
 
-  const spanned = devices.parameter;
-  addAll(spanned, devices.buffer);
-  const hasWeights = spanned.length > 0 || children.some((child) => child.hasWeights);
-  for (const child of children) {
-    if (child.hasWeights === hasWeights) addAll(spanned, child.devices);
-    addAll(backends, child.backends);
-    addAll(castableDTypes, child.castableDTypes);
-  }
-
-  return {
-    devices: Object.freeze(spanned.length > 0 ? spanned : devices.dummy),
-    hasWeights,
-    reliesOnDummy: spanned.length === 0,
-    backends,
-    castableDTypes,
-    hasLoose: hasLoose || children.some((child) => child.hasLoose),
-    isDispatched: isDispatched || children.some((child) => child.isDispatched),
-  };
+  const withWeights = union(union(own.parameter, own.buffer), childrenWithWeights);
+  const hasWeights = withWeights.length > 0;
+  const reliesOnDummy = !hasWeights && childrenWithout.length === 0;
+  const devices = hasWeights ? withWeights : reliesOnDummy ? own.dummy : childrenWithout;
+  return { devices, hasWeights, reliesOnDummy, backends, castableDTypes, hasLoose, isDispatched };
 }
 
 export function summaryOf(state: ModuleState): Summary {
@@ -101,7 +97,10 @@ export function devicesOf(module: Module): readonly Device[] {
   const { devices } = summaryOf(stateOf(module));
   if (devices.length === 0) return ONLY_CPU;
   if (isBuildingEmptyWeights() && devices.includes(META)) {
-    return Object.freeze([...new Set(devices.map((device) => (device === META ? CPU : device)))]);
+    return union(
+      NONE,
+      devices.map((device) => (device === META ? CPU : device)),
+    );
   }
   return devices;
 }

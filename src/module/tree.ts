@@ -69,13 +69,13 @@ export function tensorsOf(modules: readonly TreeModule[]): TreeTensor[] {
   const tensors: TreeTensor[] = [];
   const buffers: TreeTensor[] = [];
   for (const { state: owner, path } of modules) {
-    for (const [key, field] of owner.fields) {
-      if (field.kind !== 'tensor') continue;
+    owner.fields.forEach((field, key) => {
+      if (field.kind !== 'tensor') return;
       const { name, role } = field.link;
-      if (role === 'loose' || role === 'child') continue;
+      if (role === 'loose' || role === 'child') return;
       const entry = { tensor: field.tensor, path: joinPath(path, name), role, owner, key };
       (role === 'parameter' ? tensors : buffers).push(entry);
-    }
+    });
     if (buffers.length === 0) continue;
     for (const buffer of buffers.splice(0)) tensors.push(buffer);
   }
@@ -108,6 +108,8 @@ function isInSameModel(leaf: object, state: ModuleState): boolean {
 /** As `modulesOf`, refusing a tree in which a move would miss a module or a parameter. */
 export function checkedModulesOf(root: ModuleState, everyPath = false): TreeModule[] {
   const modules = modulesOf(root, everyPath);
+  if (root.summary?.hasLoose === false) return modules;
+
   for (const { state, path } of modules) {
     forEachLoose(state, (leaf, key) => {
       const kind = leaf instanceof Parameter ? 'parameter' : findState(leaf) && 'module';

@@ -1,0 +1,38 @@
+/**
+ * Short frozen lists without repeats. The thousands of modules of a model nearly all have the same
+ * few devices and dtypes, so each list is made once and shared.
+ */
+
+export const NONE: readonly never[] = Object.freeze([]);
+
+/** For each list, those that are one item longer. Objects are weak keys, so that none is kept alive. */
+const longerLists = new WeakMap<readonly unknown[], Extensions>();
+
+interface Extensions {
+  readonly byName: Map<string, readonly unknown[]>;
+  readonly byObject: WeakMap<object, readonly unknown[]>;
+}
+
+export function including<T extends string | object>(list: readonly T[], item: T): readonly T[] {
+  if (list.includes(item)) return list;
+  let extensions = longerLists.get(list);
+  if (!extensions) {
+    extensions = { byName: new Map(), byObject: new WeakMap() };
+    longerLists.set(list, extensions);
+  }
+
+  const known =
+    typeof item === 'string' ? extensions.byName.get(item) : extensions.byObject.get(item);
+  if (known) return known as readonly T[];
+  const longer = Object.freeze([...list, item]);
+  if (typeof item === 'string') extensions.byName.set(item, longer);
+  else extensions.byObject.set(item, longer);
+  return longer;
+}
+
+export function union<T extends string | object>(
+  first: readonly T[],
+  second: readonly T[],
+): readonly T[] {
+  return first === second ? first : second.reduce(including<T>, first);
+}
