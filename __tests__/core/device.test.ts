@@ -49,7 +49,8 @@ describe('a machine with no GPU', () => {
     expect(cuda.unavailableReason()).toMatch(/found no GPU.*nvidia-smi/);
     expect(bestDevice()).toBe(device('cpu'));
     expect(() => zeros([1]).cuda()).toThrow(DeviceUnavailableError);
-    expect(() => cuda.memoryAllocated()).toThrow(/found no GPU/);
+    expect(cuda.memoryAllocated()).toBe(0);
+    expect(() => cuda.memoryAllocated('cuda:0')).toThrow(/found no GPU/);
   });
 });
 

@@ -275,6 +275,12 @@ describe('the compatibility check', () => {
     },
   );
 
+  test("counts the allocator's rounding", () => {
+    using _simulation = simulateCuda({ memory: 2 ** 20 + 512 });
+    const model = Object.assign(new Checked(), { a: new Leaf(1), b: new Leaf(1) });
+    expect(() => model.cuda()).toThrow(DeviceCompatibilityError);
+  });
+
   test('counts the cache and unreachable tensors as room', () => {
     using _simulation = simulateCuda({ memory: '1MiB' });
     (() => new Checked().cuda().device)();

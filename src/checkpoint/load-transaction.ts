@@ -25,8 +25,8 @@ function loadOnto(target: Target, sources: Sources): Relocation {
   const move = moveTo('loadModel', target);
   return {
     ...move,
-    destinationOf: (entry, isCastable) => {
-      const { device, dtype, offloadedFor } = move.destinationOf(entry, isCastable);
+    destinationOf: (entry, dtype) => {
+      const { device, offloadedFor } = move.destinationOf(entry, dtype);
       // An offloaded weight is on meta because it rests in a file, and goes on to rest in the new one.
       const isEmpty = device === META && !offloadedFor;
       const source = sources.views.get(entry.tensor);

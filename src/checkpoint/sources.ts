@@ -1,8 +1,8 @@
 /** Decides, for each tensor of a model, where a load takes its values from. */
 import { META } from '../core/device';
-import { isFloat, type DType } from '../core/dtype';
+import type { DType } from '../core/dtype';
 import type { Target } from '../core/target';
-import { looseTensorsOf, tensorsKeepingDType } from '../module/plan';
+import { castOf, looseTensorsOf } from '../module/plan';
 import type { ModuleState } from '../module/state';
 import { checkedModulesOf, distinct, tensorsOf, type TreeTensor } from '../module/tree';
 import type { NewValues } from '../placement/arrangement';
@@ -44,13 +44,12 @@ export class Sources implements NewValues {
   constructor({ root, file, pairings, target, inPlace }: LoadRequest) {
     const modules = checkedModulesOf(root);
     const registered = tensorsOf(modules);
-    const keepingDType = tensorsKeepingDType(registered);
+    const dtypeOf = castOf(registered, target.dtype);
     const entries = distinct([...registered, ...looseTensorsOf(modules)]);
 
     const members: Member[] = [];
     for (const { tensor } of entries) {
-      const isCastable = isFloat(tensor.dtype) && !keepingDType.has(tensor);
-      const dtype = isCastable && target.dtype ? target.dtype : tensor.dtype;
+      const dtype = dtypeOf(tensor);
       const pairing = pairings.get(tensor);
       if (pairing && inPlace && canOverwrite(tensor, target, dtype)) {
         this.inPlace.set(tensor, pairing);

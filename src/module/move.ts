@@ -45,9 +45,10 @@ export function moveTo(operation: string, target: Target): Relocation {
       'The module is where it was. Cast it to float16, spread it with dispatchModel(), or free ' +
       'memory: release tensors, or lower the batch size.',
 
-    destinationOf: ({ tensor }, isCastable) => ({
+    dtype: target.dtype,
+    destinationOf: ({ tensor }, dtype) => ({
       device: target.device ?? tensor.device,
-      dtype: isCastable && target.dtype ? target.dtype : tensor.dtype,
+      dtype,
       offloadedFor: target.device ? undefined : tensor.offloadedFor,
       source: target.device === META ? withoutFile(tensor.view) : undefined,
     }),

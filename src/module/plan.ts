@@ -37,8 +37,10 @@ export interface Relocation {
   readonly operation: string;
   /** The end of the message when a device has no room. */
   readonly outOfMemoryRemedy: string;
-  /** Asked once for each tensor, under its first name, every time the transaction plans. */
-  destinationOf(entry: TreeTensor, isCastable: boolean): Destination;
+  /** What to cast to, if anything. */
+  readonly dtype: DType | undefined;
+  /** Asked at every planning for each tensor, under its first name, with its dtype after the cast. */
+  destinationOf(entry: TreeTensor, dtype: DType): Destination;
   /** The last step that may fail, once all is checked and staged. Only if asynchronous. */
   beforeCommit?(): Promise<void>;
   /**
@@ -94,10 +96,18 @@ export function looseTensorsOf(modules: readonly TreeModule[]): TreeTensor[] {
   return found;
 }
 
-/** The tensors that a cast leaves alone, even where another field holds them too. */
-export function tensorsKeepingDType(entries: readonly TreeTensor[]): Set<Tensor> {
+/**
+ * Gives each tensor's dtype after a cast of these entries. A cast touches floating-point tensors
+ * only, and not a `keepDtype` buffer, even where another field holds it too.
+ */
+export function castOf(
+  entries: readonly TreeTensor[],
+  dtype: DType | undefined,
+): (tensor: Tensor) => DType {
+  if (!dtype) return (tensor) => tensor.dtype;
   const keeping = entries.filter(({ owner, key, role }) => keepsDType(owner, key, role));
-  return new Set(keeping.map(({ tensor }) => tensor));
+  const exempt = new Set(keeping.map(({ tensor }) => tensor));
+  return (tensor) => (isFloat(tensor.dtype) && !exempt.has(tensor) ? dtype : tensor.dtype);
 }
 
 /** The gradient and the optimizer state that go wherever a tensor goes. */
@@ -142,7 +152,7 @@ function checkChange({ entry, tensor, destination }: Change): void {
 export function planChanges(root: ModuleState, relocation: Relocation): Plan {
   const modules = checkedModulesOf(root);
   const registered = tensorsOf(modules);
-  const keepingDType = tensorsKeepingDType(registered);
+  const dtypeOf = castOf(registered, relocation.dtype);
   const planned = new Set<Tensor>();
   const changes: Change[] = [];
 
@@ -156,8 +166,7 @@ export function planChanges(root: ModuleState, relocation: Relocation): Plan {
   for (const entry of [...registered, ...looseTensorsOf(modules)]) {
     const { tensor } = entry;
     if (planned.has(tensor)) continue;
-    const isCastable = isFloat(tensor.dtype) && !keepingDType.has(tensor);
-    const destination = relocation.destinationOf(entry, isCastable);
+    const destination = relocation.destinationOf(entry, dtypeOf(tensor));
     consider({ entry, tensor, destination });
 
     if (entry.role === 'loose' || !(tensor.gradient ?? tensor.followers)) continue;

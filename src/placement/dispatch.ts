@@ -1,6 +1,7 @@
 /** Dispatch: the same transaction as a move, with a place for each tensor and wrappers at the end. */
 import { checkOptions } from '../core/checks';
 import { CPU, META, type Device } from '../core/device';
+import type { DType } from '../core/dtype';
 import type { TransferOptions } from '../runtime/copy';
 import { backendFor } from '../runtime/devices';
 import { checkHasData } from '../tensor/transfer';
@@ -56,6 +57,7 @@ function outOfMemoryRemedy({ newValues }: DispatchRequest): string {
 class Dispatching implements Relocation {
   readonly operation: string;
   readonly outOfMemoryRemedy: string;
+  readonly dtype: DType | undefined;
   private readonly contents: Contents;
   private readonly layout: Layout;
   private readonly usage: Usage;
@@ -69,6 +71,7 @@ class Dispatching implements Relocation {
   ) {
     const { operation, offloadDir } = request;
     this.operation = operation;
+    this.dtype = request.dtype;
     this.outOfMemoryRemedy = outOfMemoryRemedy(request);
 
     const asked = parseMaxMemory(operation, request.maxMemory);
@@ -84,9 +87,8 @@ class Dispatching implements Relocation {
     this.checkDiskWeights();
   }
 
-  destinationOf({ tensor, owner, role }: TreeTensor, isCastable: boolean): Destination {
+  destinationOf({ tensor, owner, role }: TreeTensor, dtype: DType): Destination {
     const { layout, request } = this;
-    const dtype = isCastable && request.dtype ? request.dtype : tensor.dtype;
     const source = this.contents.newValuesOf(tensor);
     const place = (role !== 'loose' && layout.places.get(tensor)) || layout.homeOf(owner);
     if (place !== DISK) return this.restingOn(place, { dtype, source });

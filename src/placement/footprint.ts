@@ -1,18 +1,11 @@
 /** How much memory tensors take once they are placed, counted as a move would allocate it. */
 import type { Device } from '../core/device';
-import { isFloat, sizeOf, type DType } from '../core/dtype';
-import type { Storage } from '../runtime/storage';
+import { sizeOf, type DType } from '../core/dtype';
+import { allocationSize, type Storage } from '../runtime/storage';
 import type { View } from '../runtime/view';
 import type { Tensor } from '../tensor/tensor';
-import { companionsOf, tensorsKeepingDType } from '../module/plan';
+import { castOf, companionsOf } from '../module/plan';
 import { downwards, type Part } from './outline';
-
-/** As `kBlockGranule` in addon/cuda/direct_allocator.h. */
-const GPU_GRANULE = 512;
-
-function allocationSize(bytes: number, device: Device): number {
-  return device.type === 'cuda' ? Math.ceil(bytes / GPU_GRANULE) * GPU_GRANULE : bytes;
-}
 
 /** The elements of a storage, from `start` up to `end`, that some views cover. */
 export interface Extent {
@@ -50,14 +43,14 @@ function mayHaveCompanions({ gradient, followers }: Tensor): boolean {
 
 /** What a model's tensors will hold after a dispatch that may also cast them or load new values. */
 export class Contents {
-  private readonly keepingDType: ReadonlySet<Tensor>;
+  readonly dtypeOf: (tensor: Tensor) => DType;
 
   constructor(
     parts: readonly Part[],
-    private readonly dtype: DType | undefined,
+    dtype: DType | undefined,
     private readonly sources: ReadonlyMap<Tensor, View> = new Map(),
   ) {
-    this.keepingDType = tensorsKeepingDType(dtype ? parts.flatMap(({ tensors }) => tensors) : []);
+    this.dtypeOf = castOf(dtype ? parts.flatMap(({ tensors }) => tensors) : [], dtype);
   }
 
   newValuesOf(tensor: Tensor): View | undefined {
@@ -67,11 +60,6 @@ export class Contents {
   /** Where the values come from. */
   sourceOf(tensor: Tensor): View {
     return this.sources.get(tensor) ?? tensor.view;
-  }
-
-  dtypeOf(tensor: Tensor): DType {
-    const { dtype } = tensor;
-    return this.dtype && isFloat(dtype) && !this.keepingDType.has(tensor) ? this.dtype : dtype;
   }
 
   /** Whether the tensor can stay on a device with no copy. */

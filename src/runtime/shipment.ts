@@ -9,7 +9,7 @@ import { native } from '../native/addon';
 import { metaBackend, simulationEnded, type Backend } from './backend';
 import { copyPieces, copyPiecesAsync, startPieces, type Piece, type TransferOptions } from './copy';
 import { launch } from './launch';
-import { Storage } from './storage';
+import { allocationSize, Storage } from './storage';
 import { View } from './view';
 
 /** The longest that allocating may hold the event loop before it yields. */
@@ -104,7 +104,8 @@ export class Shipment {
   bytesByBackend(): Map<Backend, number> {
     const totals = new Map<Backend, number>();
     for (const { order, nbytes } of this.crates) {
-      totals.set(order.backend, (totals.get(order.backend) ?? 0) + nbytes);
+      const size = allocationSize(nbytes, order.backend.device);
+      totals.set(order.backend, (totals.get(order.backend) ?? 0) + size);
     }
     return totals;
   }

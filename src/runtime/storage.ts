@@ -2,6 +2,7 @@
  * A block of memory that tensors share. It is freed as soon as its last holder lets go, or by a
  * sweep once it is unreachable.
  */
+import type { Device } from '../core/device';
 import type { DType } from '../core/dtype';
 import { ModuleBusyError } from '../core/errors';
 import { native } from '../native/addon';
@@ -30,6 +31,14 @@ export interface FileRegion {
 }
 
 const NO_BUFFER = 0;
+
+/** As `kBlockGranule` in addon/cuda/direct_allocator.h. */
+const GPU_GRANULE = 512;
+
+/** The memory that a storage of this many bytes takes. */
+export function allocationSize(bytes: number, device: Device): number {
+  return device.type === 'cuda' ? Math.ceil(bytes / GPU_GRANULE) * GPU_GRANULE : bytes;
+}
 
 /** While set, buffers are gathered here in place of being freed. */
 let postponedFrees: BufferId[] | undefined;

@@ -1,7 +1,7 @@
 /** The `cuda` namespace: which GPUs there are, and how their memory stands. */
 import { gpuDevice, type DeviceLike } from '../core/device';
 import { native } from '../native/addon';
-import type { DeviceId } from '../native/types';
+import type { DeviceId, MemoryStats } from '../native/types';
 import { cudaDriver } from '../runtime/cuda-driver';
 import { gpuFor } from '../runtime/devices';
 import { reclaimUnreachable } from '../runtime/reclaim';
@@ -21,6 +21,12 @@ export interface DeviceProperties {
 function onGpu<T>(caller: string, spec: DeviceLike | undefined, ask: (id: DeviceId) => T): T {
   const { backend } = gpuFor(gpuDevice(`cuda.${caller}`, spec));
   return backend.call(() => ask(backend.id));
+}
+
+/** As in PyTorch, a program may log its GPU memory on a machine that has none. */
+function statistic(caller: string, spec: DeviceLike | undefined, name: keyof MemoryStats): number {
+  if (spec === undefined && cudaDriver().gpus.length === 0) return 0;
+  return onGpu(caller, spec, (id) => native().memoryStats(id)[name]);
 }
 
 /** The GPUs of this machine. Where a function takes a device, it defaults to `cuda:0`. */
@@ -55,15 +61,14 @@ export const cuda = {
 
   /** The bytes that tensors occupy. */
   memoryAllocated: (device?: DeviceLike): number =>
-    onGpu('memoryAllocated', device, (id) => native().memoryStats(id).allocated),
+    statistic('memoryAllocated', device, 'allocated'),
 
   /** The bytes taken from the driver: those that tensors occupy, and the cache. */
-  memoryReserved: (device?: DeviceLike): number =>
-    onGpu('memoryReserved', device, (id) => native().memoryStats(id).reserved),
+  memoryReserved: (device?: DeviceLike): number => statistic('memoryReserved', device, 'reserved'),
 
   /** The highest that `memoryAllocated` has been since `resetPeakMemoryStats`. */
   maxMemoryAllocated: (device?: DeviceLike): number =>
-    onGpu('maxMemoryAllocated', device, (id) => native().memoryStats(id).peakAllocated),
+    statistic('maxMemoryAllocated', device, 'peakAllocated'),
 
   /** Restarts `maxMemoryAllocated` from the present figure. */
   resetPeakMemoryStats: (device?: DeviceLike): void =>
