@@ -24,6 +24,12 @@ const ROUNDS = 5;
 /** Time per tensor may differ by this factor, for caches and noise. Quadratic growth would give 10. */
 const MOST_GROWTH = 1.5;
 
+/** In seconds. */
+interface Reference {
+  first: number;
+  repeated: number;
+}
+
 function build({ layers, width }: { layers: number; width: number }): Module {
   const layer = () => new Linear(width, width, { bias: false });
   return new ModuleList(Array.from({ length: layers }, layer));
@@ -50,8 +56,10 @@ async function timeLoadModel(size: typeof GIB_MODEL, file: string): Promise<numb
 
 async function timeLoadSafetensors(file: string): Promise<number> {
   const start = performance.now();
-  await loadSafetensors(file);
-  return (performance.now() - start) / 1000;
+  const tensors = await loadSafetensors(file);
+  const seconds = (performance.now() - start) / 1000;
+  for (const tensor of tensors.values()) tensor.dispose();
+  return seconds;
 }
 
 async function addedHostBytes(file: string): Promise<number> {
@@ -74,25 +82,28 @@ const MEASURES = {
 };
 type Measure = keyof typeof MEASURES;
 
-/**
- * In a process that has loaded before, cached memory would spare a load its page faults, and the
- * peak of resident memory could not be reset.
- */
+/** For a first load, and for the peak of resident memory, which cannot be reset. */
 function inNewProcess(measure: Measure, file: string): number {
   return Number(execFileSync(process.execPath, [__filename, measure, file], { encoding: 'utf8' }));
 }
 
+/** Both sides are timed in the same two ways, since a repeated load may reuse the last one's memory. */
 async function speedRows(file: string): Promise<Row[]> {
-  const ours = {
-    loadSafetensors: await medianOf(() => inNewProcess('loadSafetensors', file)),
-    loadModel: await medianOf(() => inNewProcess('loadModel', file)),
-  };
-  const python = runPython('checkpoint.py', [file, `${ROUNDS}`]) as { seconds: number } | undefined;
-  const reference = { name: '`load_file` and `clone`', seconds: python?.seconds };
+  const python = runPython('checkpoint.py', [file, `${ROUNDS}`]) as Reference | undefined;
   const target = { text: 'at least as fast; aim for 2×', leastSpeedup: 1 };
-  return Object.entries(ours).map(([name, seconds]) =>
-    speedRow(`\`${name}\`, 1 GiB to the CPU`, seconds, reference, target),
-  );
+  const row = (measure: string, seconds: number, theirs: number | undefined) =>
+    speedRow(measure, seconds, { name: '`load_file` and `clone`', seconds: theirs }, target);
+
+  const rows: Row[] = [];
+  for (const name of ['loadSafetensors', 'loadModel'] as const) {
+    const first = await medianOf(() => inNewProcess(name, file));
+    const repeated = await medianOf(() => MEASURES[name](file));
+    rows.push(
+      row(`\`${name}\`, 1 GiB to the CPU, in a new process`, first, python?.first),
+      row(`\`${name}\`, 1 GiB to the CPU, repeated`, repeated, python?.repeated),
+    );
+  }
+  return rows;
 }
 
 function hostMemoryRow(file: string): Row {

@@ -78,6 +78,17 @@ export function speedRow(
   };
 }
 
+/** As `speedRow`, for a figure that has no target. */
+export function comparisonRow(
+  measure: string,
+  seconds: number,
+  name: string,
+  theirs?: number,
+): Row {
+  const row = speedRow(measure, seconds, { name, seconds: theirs }, { text: '', leastSpeedup: 0 });
+  return { ...row, met: undefined };
+}
+
 /** Prints a Markdown table, which the manual can take as it is. */
 export function printTable(title: string, rows: readonly Row[]): void {
   const verdict = (met?: boolean) => (met === undefined ? '' : met ? 'yes' : 'NO');

@@ -12,7 +12,15 @@ import {
 import { modelFolder } from '../examples/hub';
 import { loadBert, type Bert } from '../examples/models/bert';
 import { generate, loadGpt2 } from '../examples/models/gpt2';
-import { printTable, runPython, speedRow, THREADS, timePerCall, type Row } from './harness';
+import {
+  comparisonRow,
+  printTable,
+  runPython,
+  speedRow,
+  THREADS,
+  timePerCall,
+  type Row,
+} from './harness';
 
 /** The work, which the Python side is given too. */
 const PLAN = {
@@ -110,12 +118,6 @@ function memoryRow(model: Bert): Row {
   };
 }
 
-/** A comparison that has no target. */
-function contextRow(measure: string, seconds: number, name: string, other?: number): Row {
-  const row = speedRow(measure, seconds, { name, seconds: other }, { text: '', leastSpeedup: 0 });
-  return { ...row, met: undefined };
-}
-
 function cpuRows(ours: Times, add: number, reference?: Reference): Row[] {
   const torch = (seconds?: number) => ({ name: 'PyTorch', seconds });
   const asFast = { text: 'at least as fast', leastSpeedup: 1 };
@@ -126,7 +128,7 @@ function cpuRows(ours: Times, add: number, reference?: Reference): Row[] {
     ...FORWARDS.map((measure, at) =>
       speedRow(measure, ours.forwards[at], torch(reference?.cpu.forwards[at]), asFast),
     ),
-    ...onnx.map((time, at) => contextRow(FORWARDS[at], ours.forwards[at], 'ONNX Runtime', time)),
+    ...onnx.map((time, at) => comparisonRow(FORWARDS[at], ours.forwards[at], 'ONNX Runtime', time)),
     speedRow(
       `${TOKEN} (${(1 / ours.token).toFixed(0)} a second)`,
       ours.token,
@@ -149,10 +151,10 @@ function cpuRows(ours: Times, add: number, reference?: Reference): Row[] {
 function gpuRows(gpu: Times, name: string, other: Times): Row[] {
   return [
     ...FORWARDS.map((measure, at) =>
-      contextRow(measure, gpu.forwards[at], name, other.forwards[at]),
+      comparisonRow(measure, gpu.forwards[at], name, other.forwards[at]),
     ),
-    contextRow(TOKEN, gpu.token, name, other.token),
-    contextRow(MATMUL, gpu.matmul, name, other.matmul),
+    comparisonRow(TOKEN, gpu.token, name, other.token),
+    comparisonRow(MATMUL, gpu.matmul, name, other.matmul),
   ];
 }
 

@@ -11,7 +11,6 @@ import { printTable, showSeconds, timePerCall, type Row } from './harness';
 
 const WIDTH = 128;
 const BYTES_PER_LAYER = 4 * (WIDTH * WIDTH + WIDTH);
-const [FEW, MANY] = [1_000, 10_000];
 
 /** Ten times the tensors may take up to this many times as long: a quadratic planner takes 100. */
 const MOST_GROWTH = 20;
@@ -22,21 +21,27 @@ const MOST_GROWTH = 20;
  */
 function timePlanning(
   tensors: number,
+  total: number,
   optionsFor: (bytes: number) => InferDeviceMapOptions,
 ): number {
   const layers = tensors / 2;
   const build = () =>
     new Sequential(...Array.from({ length: layers }, () => new Linear(WIDTH, WIDTH)));
-  const models = Array.from({ length: MANY / tensors }, () => withEmptyWeights(build));
+  const models = Array.from({ length: total / tensors }, () => withEmptyWeights(build));
   const options = optionsFor(layers * BYTES_PER_LAYER);
   const planAll = () => models.map((model) => inferDeviceMap(model, options));
   return timePerCall(planAll, 3) / models.length;
 }
 
-function rowFor(plan: string, optionsFor: (bytes: number) => InferDeviceMapOptions): Row {
-  const [few, many] = [FEW, MANY].map((tensors) => timePlanning(tensors, optionsFor));
+function rowFor(
+  plan: string,
+  total: number,
+  optionsFor: (bytes: number) => InferDeviceMapOptions,
+): Row {
+  const sizes = [total / 10, total];
+  const [few, many] = sizes.map((tensors) => timePlanning(tensors, total, optionsFor));
   return {
-    measure: `inferDeviceMap ${plan}, 1,000 and 10,000 tensors`,
+    measure: `inferDeviceMap ${plan}, ${sizes.map((size) => size.toLocaleString('en')).join(' and ')} tensors`,
     ours: `${showSeconds(few)} and ${showSeconds(many)} (${(many / few).toFixed(1)}×)`,
     target: `linear: under ${MOST_GROWTH}×`,
     met: many / few < MOST_GROWTH,
@@ -45,9 +50,11 @@ function rowFor(plan: string, optionsFor: (bytes: number) => InferDeviceMapOptio
 
 // Planning asks the driver only how much memory is free, so it costs the same on any GPU.
 using _gpus = simulateCuda({ devices: 2 });
+const offloading = (bytes: number) => ({
+  maxMemory: { 0: bytes / 4, 1: bytes / 4, cpu: bytes / 4 },
+});
 printTable('Planning', [
-  rowFor('over two GPUs', () => ({})),
-  rowFor('with offloading', (bytes) => ({
-    maxMemory: { 0: bytes / 4, 1: bytes / 4, cpu: bytes / 4 },
-  })),
+  rowFor('over two GPUs', 10_000, () => ({})),
+  rowFor('with offloading', 10_000, offloading),
+  rowFor('with offloading', 100_000, offloading),
 ]);

@@ -38,8 +38,8 @@ function timeNoOp(): number {
 }
 
 /** Each round needs a model of its own, since there is no way back from `meta`. */
-function timeToMetaPerTensor(tensors: number): number {
-  const times = Array.from({ length: 15 }, () => {
+function timeToMetaPerTensor(tensors: number, rounds = 15): number {
+  const times = Array.from({ length: rounds }, () => {
     using model = new Stack(tensors);
     const start = performance.now();
     model.to('meta');
@@ -60,7 +60,9 @@ function flatnessRow(measure: string, small: number, large: number): Row {
 const reference = runPython('tracking.py') as Reference | undefined;
 const asFast = { text: 'at least as fast', leastSpeedup: 1 };
 const [readLarge, readSmall] = [10_000, 10].map(timeDeviceRead);
-const [metaLarge, metaSmall] = [10_000, 1000].map(timeToMetaPerTensor);
+const [metaLarge, metaSmall] = [10_000, 1000].map((tensors) => timeToMetaPerTensor(tensors));
+// A model of 1,000 tensors fits in a core's cache. Between two that do not, the algorithm shows.
+const metaHuge = timeToMetaPerTensor(100_000, 5);
 const lightning = { name: 'Lightning', seconds: reference?.deviceRead };
 const torch = (seconds: number | undefined) => ({ name: 'PyTorch', seconds });
 
@@ -74,4 +76,5 @@ printTable('Tracking', [
   speedRow("`to('meta')` per tensor, 1,000", metaSmall, torch(reference?.toMeta[1000]), asFast),
   speedRow("`to('meta')` per tensor, 10,000", metaLarge, torch(reference?.toMeta[10_000]), asFast),
   flatnessRow("`to('meta')` per tensor, 10,000 against 1,000", metaSmall, metaLarge),
+  flatnessRow("`to('meta')` per tensor, 100,000 against 10,000", metaLarge, metaHuge),
 ]);

@@ -12,7 +12,15 @@ import {
   setNumThreads,
   tidy,
 } from 'module-device';
-import { printTable, runPython, speedRow, THREADS, timePerCall, type Row } from './harness';
+import {
+  comparisonRow,
+  printTable,
+  runPython,
+  speedRow,
+  THREADS,
+  timePerCall,
+  type Row,
+} from './harness';
 
 const BATCH_SIZE = 64;
 /** With one batch the network would soon have learnt it, and its gradients would be zero. */
@@ -42,12 +50,6 @@ function timeStep(device: string): number {
     return loss.item();
   };
   return timePerCall(() => tidy(step), STEPS_PER_ROUND);
-}
-
-/** The same comparison as `speedRow`, for a figure that has no target. */
-function comparisonRow(measure: string, seconds: number, name: string, theirs?: number): Row {
-  const row = speedRow(measure, seconds, { name, seconds: theirs }, { text: '', leastSpeedup: 0 });
-  return { ...row, met: undefined };
 }
 
 setNumThreads(THREADS);

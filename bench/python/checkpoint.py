@@ -2,6 +2,7 @@
 
 import json
 import statistics
+import subprocess
 import sys
 import time
 
@@ -19,6 +20,23 @@ def time_load(path):
     return seconds
 
 
-torch.set_num_threads(THREADS)
-times = [time_load(sys.argv[1]) for _ in range(int(sys.argv[2]) + 1)]
-print(json.dumps({"seconds": statistics.median(times[1:])}))
+def time_first_load(path):
+    return float(subprocess.check_output([sys.executable, __file__, path]))
+
+
+def median_of(measure, path, rounds):
+    times = [measure(path) for _ in range(rounds + 1)]
+    return statistics.median(times[1:])
+
+
+def main(path, rounds=None):
+    torch.set_num_threads(THREADS)
+    if rounds is None:
+        print(time_load(path))
+        return
+    first = median_of(time_first_load, path, int(rounds))
+    repeated = median_of(time_load, path, int(rounds))
+    print(json.dumps({"first": first, "repeated": repeated}))
+
+
+main(*sys.argv[1:])
