@@ -11,7 +11,7 @@ done
 
 # Hiding the GPUs makes the result the same on a machine that has some.
 expect_failure() {
-  CUDA_VISIBLE_DEVICES='' node - "$@" <<'SCRIPT'
+  CUDA_VISIBLE_DEVICES='' MODULE_DEVICE_CUDA_DRIVER=$1 node - "$@" <<'SCRIPT'
 const assert = require('node:assert');
 const [library, result, resultName] = process.argv.slice(2);
 const runtime = require('./build/Release/module_device.node').createRuntime(new Float64Array(1));
@@ -19,6 +19,7 @@ assert.throws(
   () => runtime.openCuda(library, { cacheMemory: true, blasLibraries: [], warn() {} }),
   { kind: 'cuda', call: 'cuInit', result: Number(result), resultName, lost: false },
 );
+assert.match(require('module-device').cuda.unavailableReason(), new RegExp(resultName));
 SCRIPT
 }
 

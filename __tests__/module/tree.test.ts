@@ -196,6 +196,13 @@ describeEachDevice('loadStateDict', (target) => {
     expect(model.loadStateDict(build().stateDict()).unexpectedKeys).toEqual([]);
   });
 
+  test('gives a tie the last of its values, as PyTorch does', () => {
+    const model = build();
+    model.b.weight = model.a.weight;
+    model.loadStateDict(dict({ 'a.weight': tensor([5]), 'b.weight': tensor([6]) }));
+    expect(values(model)).toEqual([6]);
+  });
+
   test("swaps two of the model's own tensors", () => {
     const model = build();
     model.loadStateDict(dict({ 'a.weight': model.b.weight, 'b.weight': model.a.weight }));

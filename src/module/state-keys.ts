@@ -14,7 +14,7 @@ export interface LoadResult {
 }
 
 export interface KeyMatch extends LoadResult {
-  /** One entry for each tensor to load. For a tie it is the first of its names that was given. */
+  /** One entry for each tensor to load. For a tie, as in PyTorch, the last name given wins. */
   entries: TreeTensor[];
 }
 
@@ -32,7 +32,7 @@ function isDummyKey(key: string): boolean {
 /** One name of a tied group is enough, and `_dummy` is never missing or unexpected. */
 export function matchKeys(root: ModuleState, keys: ReadonlySet<string>): KeyMatch {
   const expected = persistentTensorsOf(root).filter(({ role }) => role !== 'dummy');
-  const given = distinct(expected.filter(({ path }) => keys.has(path)));
+  const given = distinct(expected.filter(({ path }) => keys.has(path)).reverse()).reverse();
   const covered = new Set(given.map(({ tensor }) => tensor));
   const paths = new Set(expected.map(({ path }) => path));
   return {

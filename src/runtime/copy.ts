@@ -162,7 +162,7 @@ export function startPieces(pieces: readonly Piece[], done?: () => void): CopyJo
   };
 }
 
-export function bytesIn(pieces: readonly Piece[]): number {
+function bytesIn(pieces: readonly Piece[]): number {
   return pieces.reduce((sum, { count, to }) => sum + count * sizeOf(to.dtype), 0);
 }
 

@@ -15,11 +15,7 @@ const temporaries: Storage[] = [];
 /** Storage that lasts to the end of the enclosing `withTemporaries`, unless something retains it. */
 export function allocateTemporary(backend: Backend, nbytes: number): Storage {
   backend.pressure.relieve();
-  return adoptTemporary(Storage.allocate(backend, nbytes));
-}
-
-/** Takes over the first hold on a new storage, to the end of the enclosing `withTemporaries`. */
-export function adoptTemporary(storage: Storage): Storage {
+  const storage = Storage.allocate(backend, nbytes);
   temporaries.push(storage);
   return storage;
 }

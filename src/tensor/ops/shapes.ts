@@ -39,7 +39,7 @@ export function commonShape(a: Shape, b: Shape): Shape | undefined {
   return shape;
 }
 
-export const BROADCAST_RULE = 'Counting from the last, their sizes must be equal or 1.';
+const BROADCAST_RULE = 'Counting from the last, their sizes must be equal or 1.';
 
 export function broadcastShapes(operation: string, a: Shape, b: Shape): Shape {
   const shape = commonShape(a, b);
