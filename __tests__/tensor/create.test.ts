@@ -11,6 +11,7 @@ import {
   Tensor,
   tensor,
   zeros,
+  type TensorData,
 } from 'module-device';
 import { DTYPES, sizeOf } from '../../src/core/dtype';
 import { describeEachDevice, describeEachGpu } from '../support/devices';
@@ -89,6 +90,14 @@ describeEachDevice('making tensors', (device) => {
     expect(arange(3, 3, { device }).shape).toEqual([0]);
   });
 
+  test.each(['float64', 'int32'] as const)('counts past a million in %s', (dtype) => {
+    const counted = arange(-5, 2 ** 21, { dtype, device })
+      .cpu()
+      .toTypedArray();
+    expect(counted).toHaveLength(2 ** 21 + 5);
+    expect(counted.findIndex((value, index) => value !== index - 5)).toBe(-1);
+  });
+
   test('draws the same numbers from one seed on every device', () => {
     const draw = (options: object) => {
       manualSeed(7);
@@ -100,6 +109,7 @@ describeEachDevice('making tensors', (device) => {
 
   test('refuses a size that no device has, and carries on', () => {
     expect(() => empty([2 ** 25, 2 ** 25], { device })).toThrow(OutOfMemoryError);
+    expect(() => arange(0, 2 ** 50, { device })).toThrow(OutOfMemoryError);
     expect(ones([1], { device }).item()).toBe(1);
   });
 });
@@ -134,6 +144,17 @@ describe('bad input', () => {
   ])('refuses %s', (_name, action, kind, message) => {
     expect(action).toThrow(kind);
     expect(action).toThrow(message);
+  });
+
+  test.each(['float32', 'int64'] as const)('names a shape too large for a %s array', (dtype) => {
+    const longRow = (first: TensorData) => [first, ...new Array<number>(9999).fill(0)];
+    const ragged = longRow(longRow(longRow(longRow(0))));
+    expect(() => tensor(ragged, { dtype })).toThrow(
+      /\[10000, 10000, 10000, 10000\] has too many.*as long as the first/,
+    );
+
+    const huge = ones([1], { dtype }).expand([2 ** 24, 2 ** 24]);
+    expect(() => huge.toTypedArray()).toThrow(/toTypedArray.*has too many.*slice/);
   });
 });
 

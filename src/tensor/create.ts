@@ -10,8 +10,11 @@ import { fill } from '../runtime/launch';
 import { drawRandom } from '../runtime/random';
 import { withTemporaries } from '../runtime/scope';
 import { View } from '../runtime/view';
-import { checkFits, viewOfData, type TensorData } from './host-data';
+import { checkFits, upload, viewOfData, type TensorData } from './host-data';
 import { Tensor } from './tensor';
+
+/** `arange` counts in parts of this many, so that it needs no second copy of its result. */
+const RANGE_PART = 2 ** 20;
 
 type Maker = (backend: Backend, dtype: DType, shape: Shape) => View;
 
@@ -98,7 +101,13 @@ export function arange(start: number, end: number, options?: TensorOptions): Ten
     if (count === 0 || backend === metaBackend) return View.allocate(backend, dtype, shape);
     checkFits('arange', start, dtype);
     checkFits('arange', start + count - 1, dtype);
-    const values = new Float64Array(count).map((_, index) => start + index);
-    return viewOfData(values, backend, { dtype });
+
+    const view = View.allocate(backend, dtype, shape);
+    for (let first = 0; first < count; first += RANGE_PART) {
+      const length = Math.min(RANGE_PART, count - first);
+      const values = new Float64Array(length).map((_, index) => start + (first + index));
+      withTemporaries(() => upload(values, view.with([length], [1], first)));
+    }
+    return view;
   });
 }

@@ -1,7 +1,7 @@
 /** Turns JavaScript numbers and arrays into views. */
 import { types } from 'node:util';
 import { show } from '../core/checks';
-import type { DType } from '../core/dtype';
+import { sizeOf, type DType } from '../core/dtype';
 import { MAX_RANK, numelOf, showShape, type Shape } from '../core/shape';
 import { native } from '../native/addon';
 import { hostBackend, metaBackend, type Backend } from '../runtime/backend';
@@ -47,6 +47,21 @@ export function checkFits(caller: string, value: number | bigint, dtype: DType):
   const range = INTEGER_RANGES[dtype];
   if (!range || (value >= range[0] && value < range[1])) return;
   throw new RangeError(`${caller}: ${value} does not fit in ${dtype}. Use a wider dtype.`);
+}
+
+/** A typed array for the elements of a shape. V8's own refusal names neither the call nor the shape. */
+export function arrayFor<T extends TypedArray>(
+  caller: string,
+  arrayType: new (length: number) => T,
+  shape: Shape,
+  remedy: string,
+): T {
+  try {
+    return new arrayType(numelOf(shape));
+  } catch (cause) {
+    const problem = `the shape ${showShape(shape)} has too many elements for one typed array`;
+    throw new RangeError(`${caller}: ${problem}. ${remedy}`, { cause });
+  }
 }
 
 function isRow(value: unknown): value is ArrayLike<unknown> {
@@ -101,10 +116,10 @@ function forEachScalar(data: unknown, shape: Shape, take: (value: Scalar) => voi
 
 /** Flattens nested data into an array that loses nothing which `dtype` can hold. */
 function flatten(data: unknown, shape: Shape, dtype: DType): TypedArray {
-  const count = numelOf(shape);
+  const remedy = 'Check that every row is as long as the first, or join smaller parts with cat().';
   let filled = 0;
   if (dtype === 'int64') {
-    const integers = new BigInt64Array(count);
+    const integers = arrayFor('tensor', BigInt64Array, shape, remedy);
     forEachScalar(data, shape, (value) => {
       const whole = typeof value === 'bigint' ? value : Math.trunc(Number(value));
       checkFits('tensor', whole, dtype);
@@ -113,7 +128,8 @@ function flatten(data: unknown, shape: Shape, dtype: DType): TypedArray {
     return integers;
   }
 
-  const numbers = dtype === 'float32' ? new Float32Array(count) : new Float64Array(count);
+  const arrayType = dtype === 'float32' ? Float32Array : Float64Array;
+  const numbers = arrayFor<Float32Array | Float64Array>('tensor', arrayType, shape, remedy);
   forEachScalar(data, shape, (value) => {
     checkFits('tensor', Number(value), dtype);
     numbers[filled++] = Number(value);
@@ -125,11 +141,13 @@ function dtypeOfArray(array: NodeJS.TypedArray): DType | undefined {
   return DTYPE_OF_ARRAY[array[Symbol.toStringTag]];
 }
 
-function upload(values: NodeJS.TypedArray, target: View): void {
+/** Writes and casts values into a dense view. Call it inside `withTemporaries`. */
+export function upload(values: NodeJS.TypedArray, target: View): void {
   const valuesDType = dtypeOfArray(values) ?? target.dtype;
   const needsCast = valuesDType !== target.dtype;
   const first = needsCast ? View.allocate(hostBackend, valuesDType, [values.length]) : target;
-  first.backend.call(() => native().write(first.storage.buffer, 0, values));
+  const byteOffset = first.offset * sizeOf(first.dtype);
+  first.backend.call(() => native().write(first.storage.buffer, byteOffset, values));
   if (needsCast) copyPieces([{ from: first, to: target, count: values.length }]);
 }
 

@@ -7,7 +7,7 @@ import { hostBackend } from '../runtime/backend';
 import { asDense } from '../runtime/launch';
 import { withTemporaries } from '../runtime/scope';
 import type { View } from '../runtime/view';
-import type { TypedArray } from './host-data';
+import { arrayFor, type TypedArray } from './host-data';
 import { transferView } from './transfer';
 
 /** A number, or arrays of them nested to any depth. */
@@ -38,7 +38,7 @@ export function readElements(caller: string, view: View): TypedArray {
   if (view.storage.lacksData) {
     throw new TypeError(`${caller}: a tensor on meta has no data. Load its values first.`);
   }
-  const elements = new ARRAY_OF_DTYPE[view.dtype](view.numel);
+  const elements = arrayFor(caller, ARRAY_OF_DTYPE[view.dtype], view.shape, 'Read a slice().');
   if (elements.length === 0) return elements;
 
   const dtype = elements instanceof Float32Array ? 'float32' : view.dtype;
