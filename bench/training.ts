@@ -12,15 +12,7 @@ import {
   setNumThreads,
   tidy,
 } from 'module-device';
-import {
-  comparisonRow,
-  printTable,
-  runPython,
-  speedRow,
-  THREADS,
-  timePerCall,
-  type Row,
-} from './harness';
+import { comparisonRow, printTable, runPython, speedRow, THREADS, timePerCall } from './harness';
 
 const BATCH_SIZE = 64;
 /** With one batch the network would soon have learnt it, and its gradients would be zero. */

@@ -88,7 +88,7 @@ class Dispatching implements Relocation {
   }
 
   destinationOf({ tensor, owner, role }: TreeTensor, dtype: DType): Destination {
-    const { layout, request } = this;
+    const { layout } = this;
     const source = this.contents.newValuesOf(tensor);
     const place = (role !== 'loose' && layout.places.get(tensor)) || layout.homeOf(owner);
     if (place !== DISK) return this.restingOn(place, { dtype, source });
