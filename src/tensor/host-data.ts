@@ -141,7 +141,10 @@ function dtypeOfArray(array: NodeJS.TypedArray): DType | undefined {
   return DTYPE_OF_ARRAY[array[Symbol.toStringTag]];
 }
 
-/** Writes and casts values into a dense view. Call it inside `withTemporaries`. */
+/**
+ * Writes and casts values into a dense view. Call it inside `withTemporaries`.
+ * @internal
+ */
 export function upload(values: NodeJS.TypedArray, target: View): void {
   const valuesDType = dtypeOfArray(values) ?? target.dtype;
   const needsCast = valuesDType !== target.dtype;
