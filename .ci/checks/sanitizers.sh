@@ -10,7 +10,7 @@ trap 'rm -rf "$scratch"' EXIT
 build() {
   mkdir "$scratch/$1"
   cd "$scratch/$1"
-  cp -r "$root"/{addon,scripts,src,__tests__,examples,binding.gyp,jest.config.js,*.json} .
+  cp -r "$root"/{addon,scripts,src,dist,__tests__,examples,binding.gyp,jest.config.js,*.json} .
   ln -s "$root/node_modules" .
   export CCACHE_BASEDIR=$PWD
 
