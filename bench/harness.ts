@@ -2,6 +2,7 @@
 import { spawnSync } from 'node:child_process';
 import { availableParallelism } from 'node:os';
 import path from 'node:path';
+import { cuda, noGrad, tidy, type Tensor } from 'module-device';
 
 /** Both sides of every comparison use this many threads. */
 export const THREADS = Number(process.env.MODULE_DEVICE_BENCH_THREADS ?? availableParallelism());
@@ -32,6 +33,15 @@ export function timePerCall(action: () => unknown, calls: number, rounds = 7): n
     times.push((performance.now() - start) / 1000 / calls);
   }
   return median(times.slice(1));
+}
+
+/** Times an operation to its end, and frees what it made. */
+export function timeOn(device: string, operation: () => Tensor, calls: number): number {
+  const run = () => {
+    tidy(() => void operation());
+    if (device !== 'cpu') cuda.synchronize();
+  };
+  return noGrad(() => timePerCall(run, calls));
 }
 
 /**

@@ -1,11 +1,10 @@
-/** Real models, and the operations under them, against PyTorch eager in float32. */
+/** Real models, and the cost of one small operation, against PyTorch eager in float32. */
 import {
   cuda,
   noGrad,
   randn,
   setNumThreads,
   tensor,
-  tidy,
   type DeviceLike,
   type Tensor,
 } from 'module-device';
@@ -18,6 +17,7 @@ import {
   runPython,
   speedRow,
   THREADS,
+  timeOn,
   timePerCall,
   type Row,
 } from './harness';
@@ -31,7 +31,6 @@ const PLAN = {
   ],
   prompt: [464, 1266, 835, 284, 2193, 257, 3303, 318],
   tokens: 32,
-  side: 1024,
 };
 
 interface Folders {
@@ -43,7 +42,6 @@ interface Folders {
 interface Times {
   forwards: number[];
   token: number;
-  matmul: number;
 }
 
 interface Reference {
@@ -51,28 +49,17 @@ interface Reference {
   gpu: Times | null;
   add: number;
   onnx: number[];
-  matmuls: Record<string, number>;
 }
 
 const FORWARDS = PLAN.forwards.map(
   ([batch, length]) => `MiniLM forward, ${batch}×${length} tokens`,
 );
 const TOKEN = `distilgpt2, each of ${PLAN.tokens} tokens`;
-const MATMUL = `${PLAN.side}³ matmul`;
 const MIB = 2 ** 20;
 
 function tokenIds(batch: number, length: number, device: DeviceLike): Tensor {
   const ids = Int32Array.from({ length: batch * length }, (_, at) => ((at * 37) % 20_000) + 1000);
   return tensor(ids, { shape: [batch, length], device });
-}
-
-/** Times an operation to its end, and frees what it made. */
-function timeOn(device: string, operation: () => Tensor, calls: number): number {
-  const run = () => {
-    tidy(() => void operation());
-    if (device !== 'cpu') cuda.synchronize();
-  };
-  return noGrad(() => timePerCall(run, calls));
 }
 
 async function measure(folders: Folders, device: string): Promise<Times> {
@@ -86,10 +73,7 @@ async function measure(folders: Folders, device: string): Promise<Times> {
   // Both sides make every token, whatever the text.
   delete gpt2.config.eos_token_id;
   const text = timePerCall(() => [...generate(gpt2, PLAN.prompt, PLAN.tokens)], 1);
-
-  using a = randn([PLAN.side, PLAN.side], { device });
-  using b = randn([PLAN.side, PLAN.side], { device });
-  return { forwards, token: text / PLAN.tokens, matmul: timeOn(device, () => a.matmul(b), 10) };
+  return { forwards, token: text / PLAN.tokens };
 }
 
 function timeSmallAdd(): number {
@@ -121,8 +105,6 @@ function memoryRow(model: Bert): Row {
 function cpuRows(ours: Times, add: number, reference?: Reference): Row[] {
   const torch = (seconds?: number) => ({ name: 'PyTorch', seconds });
   const asFast = { text: 'at least as fast', leastSpeedup: 1 };
-  const matmuls = Object.entries({ PyTorch: reference?.cpu.matmul, ...reference?.matmuls });
-  const [[name, seconds]] = matmuls.sort(([, a = 0], [, b = 0]) => a - b);
   const onnx = reference?.onnx ?? [];
   return [
     ...FORWARDS.map((measure, at) =>
@@ -134,12 +116,6 @@ function cpuRows(ours: Times, add: number, reference?: Reference): Row[] {
       ours.token,
       torch(reference?.cpu.token),
       asFast,
-    ),
-    speedRow(
-      MATMUL,
-      ours.matmul,
-      { name, seconds },
-      { text: '90% of the fastest library', leastSpeedup: 0.9 },
     ),
     speedRow('Adding two 8-element tensors, in `tidy`', add, torch(reference?.add), {
       text: 'at most 1.5 times as long',
@@ -154,7 +130,6 @@ function gpuRows(gpu: Times, name: string, other: Times): Row[] {
       comparisonRow(measure, gpu.forwards[at], name, other.forwards[at]),
     ),
     comparisonRow(TOKEN, gpu.token, name, other.token),
-    comparisonRow(MATMUL, gpu.matmul, name, other.matmul),
   ];
 }
 

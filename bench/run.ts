@@ -5,7 +5,15 @@ import path from 'node:path';
 import { cuda } from 'module-device';
 import { THREADS } from './harness';
 
-const SUITES = ['tracking', 'transfer', 'inference', 'checkpoint', 'planning', 'training'];
+const SUITES = [
+  'tracking',
+  'transfer',
+  'inference',
+  'matmul',
+  'checkpoint',
+  'planning',
+  'training',
+];
 
 const requested = process.argv.slice(2);
 const unknown = requested.find((suite) => !SUITES.includes(suite));

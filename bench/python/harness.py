@@ -4,6 +4,8 @@ import os
 import statistics
 import time
 
+import torch
+
 THREADS = int(os.environ["OMP_NUM_THREADS"])
 
 
@@ -16,3 +18,14 @@ def time_per_call(action, calls, rounds=7):
             action()
         times.append((time.perf_counter() - start) / calls)
     return statistics.median(times[1:])
+
+
+def time_on(device, action, calls):
+    """As time_per_call, waiting for a GPU to finish each call."""
+
+    def run():
+        action()
+        if device == "cuda":
+            torch.cuda.synchronize()
+
+    return time_per_call(run, calls)

@@ -1,4 +1,4 @@
-"""PyTorch eager, ONNX Runtime and OpenBLAS on the work of bench/inference.ts."""
+"""PyTorch eager and ONNX Runtime on the work of bench/inference.ts."""
 
 import json
 import sys
@@ -6,20 +6,11 @@ import sys
 import numpy
 import torch
 import transformers
-from harness import THREADS, time_per_call
+from harness import THREADS, time_on, time_per_call
 
 
 def token_ids(batch, length):
     return (torch.arange(batch * length) * 37 % 20_000 + 1000).reshape(batch, length)
-
-
-def finished(action, device):
-    def run():
-        action()
-        if device == "cuda":
-            torch.cuda.synchronize()
-
-    return run
 
 
 def time_bert(plan, device):
@@ -28,7 +19,7 @@ def time_bert(plan, device):
     times = []
     for batch, length, calls in plan["forwards"]:
         ids = token_ids(batch, length).to(device)
-        times.append(time_per_call(finished(lambda ids=ids: model(ids), device), calls))
+        times.append(time_on(device, lambda ids=ids: model(ids), calls))
     return times
 
 
@@ -47,24 +38,7 @@ def time_token(plan, device):
 
 
 def time_torch(plan, device):
-    a, b = torch.randn(2, plan["side"], plan["side"], device=device)
-    return {
-        "forwards": time_bert(plan, device),
-        "token": time_token(plan, device),
-        "matmul": time_per_call(finished(lambda: a @ b, device), 10),
-    }
-
-
-def time_other_matmuls(side):
-    """PyTorch's own matmul is MKL's on x86. Its oneDNN is reached through oneDNN's tensors."""
-    a, b = torch.randn(2, side, side)
-    times = {}
-    if torch.backends.mkldnn.is_available():
-        x, weight = a.to_mkldnn(), b.to_mkldnn()
-        times["oneDNN"] = time_per_call(lambda: torch.nn.functional.linear(x, weight), 10)
-    # Last, because OpenBLAS's threads go on spinning for a while.
-    times["OpenBLAS"] = time_per_call(lambda: numpy.matmul(a.numpy(), b.numpy()), 10)
-    return times
+    return {"forwards": time_bert(plan, device), "token": time_token(plan, device)}
 
 
 def time_onnx(plan):
@@ -100,7 +74,6 @@ def main():
             "onnx": time_onnx(plan),
             "cpu": time_torch(plan, "cpu"),
             "gpu": time_torch(plan, "cuda") if torch.cuda.is_available() else None,
-            "matmuls": time_other_matmuls(plan["side"]),
         }
     print(json.dumps(results))
 
