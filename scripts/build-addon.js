@@ -4,6 +4,14 @@ const fs = require('node:fs');
 const os = require('node:os');
 const path = require('node:path');
 
+const root = path.join(__dirname, '..');
+
+// To install from git, npm prepares a temporary clone, packs it without `build`, and installs that.
+// Only the second needs the addon. Should npm stop setting this variable, both build it.
+const isPreparedForPacking =
+  process.env._PACOTE_NO_PREPARE_ !== undefined && process.env.npm_config_local_prefix === root;
+if (isPreparedForPacking) process.exit(0);
+
 const args = ['configure', 'build', '--loglevel=warn', `--jobs=${os.availableParallelism()}`];
 
 const nodeRoot = path.resolve(fs.realpathSync(process.execPath), '..', '..');
@@ -14,7 +22,7 @@ if (fs.existsSync(path.join(nodeRoot, 'include', 'node', 'node_api.h'))) {
 
 // npm puts its own node-gyp on the PATH of the scripts that it runs.
 const { status, error } = spawnSync('node-gyp', args, {
-  cwd: path.join(__dirname, '..'),
+  cwd: root,
   env: environment,
   stdio: 'inherit',
 });

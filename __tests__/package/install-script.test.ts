@@ -1,0 +1,39 @@
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import path from 'node:path';
+import { ROOT, runNode } from '../support/programs';
+
+/** Runs the install script with a stand-in for node-gyp, which prints its arguments. */
+function install(env: NodeJS.ProcessEnv, exitCode = 0) {
+  const folder = mkdtempSync(path.join(tmpdir(), 'module-device-'));
+  try {
+    const script = `#!/bin/sh\necho "$@"\nexit ${exitCode}\n`;
+    writeFileSync(path.join(folder, 'node-gyp'), script, { mode: 0o755 });
+    return runNode([path.join('scripts', 'build-addon.js')], { PATH: folder, ...env });
+  } finally {
+    rmSync(folder, { recursive: true });
+  }
+}
+
+const FROM_GIT = { _PACOTE_NO_PREPARE_: 'git+file:///clone' };
+
+test.each([
+  ['in a checkout', { npm_config_local_prefix: ROOT }],
+  ['in a project', { npm_config_local_prefix: tmpdir() }],
+  ['for another package from git', { ...FROM_GIT, npm_config_local_prefix: tmpdir() }],
+])('builds the addon %s', (_where, env) => {
+  const { status, stdout } = install(env);
+  expect(stdout).toMatch(/^configure build/);
+  expect(status).toBe(0);
+});
+
+test('does not build in the clone that npm only packs', () => {
+  const result = install({ ...FROM_GIT, npm_config_local_prefix: ROOT });
+  expect(result).toMatchObject({ status: 0, stdout: '' });
+});
+
+test('says what a failed build needs', () => {
+  const { status, stderr } = install({}, 2);
+  expect(stderr).toMatch(/C\+\+17 compiler.*npm rebuild module-device/);
+  expect(status).toBe(1);
+});
