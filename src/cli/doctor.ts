@@ -1,10 +1,11 @@
 /** `module-device doctor`: what this machine has and whether it works, for a bug report. */
 import path from 'node:path';
 import { showBytes } from '../core/size';
+import { tabulate } from '../core/table';
 import { addon, native } from '../native/addon';
 import { SIMULATOR_PATH } from '../native/simulator';
 import { cudaDriver, type Gpu } from '../runtime/cuda-driver';
-import { EXIT, packageVersion, tabulate, type Outcome } from './outcome';
+import { EXIT, packageVersion, type Outcome } from './outcome';
 import { attempt, selfTest, type Check } from './self-test';
 
 type AddonReport =

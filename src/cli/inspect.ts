@@ -1,8 +1,9 @@
 /** `module-device inspect`: what a checkpoint holds, from its headers alone. */
 import { numelOf, showShape } from '../core/shape';
 import { showBytes } from '../core/size';
+import { tabulate } from '../core/table';
 import { readCheckpoint } from '../safetensors/shards';
-import { EXIT, printable, tabulate, type Outcome } from './outcome';
+import { EXIT, printable, type Outcome } from './outcome';
 
 function counted(count: number, noun: string): string {
   return `${count.toLocaleString('en-US')} ${noun}${count === 1 ? '' : 's'}`;

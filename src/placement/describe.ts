@@ -2,6 +2,7 @@
 import { CPU, device } from '../core/device';
 import type { DType } from '../core/dtype';
 import { showBytes } from '../core/size';
+import { tabulate } from '../core/table';
 import { backendFor } from '../runtime/devices';
 import type { Tensor } from '../tensor/tensor';
 import type { Module } from '../module/module';
@@ -115,18 +116,10 @@ function barsOf(rows: readonly PlacementRow[]): string[][] {
   });
 }
 
-/** Three columns, of which the second is aligned to the right. */
-function tabulate(cells: readonly string[][]): string {
-  const widthOf = (column: number) =>
-    cells.reduce((most, row) => Math.max(most, row[column].length), 0);
-  const [first, second] = [widthOf(0), widthOf(1)];
-  return cells
-    .map(([a, b, c]) => `${a.padEnd(first)}  ${b.padStart(second)}  ${c}`.trimEnd())
-    .join('\n');
-}
-
 /** Draws any module as a tree of sizes and places, with a memory bar for each device. */
 export function formatPlacement(model: Module): string {
   const parts = outlineOf(stateOf(model));
-  return [tabulate(cellsOf(treeOf(parts))), tabulate(barsOf(rowsOf(parts)))].join('\n\n').trimEnd();
+  const tables = [cellsOf(treeOf(parts)), barsOf(rowsOf(parts))];
+  const drawn = tables.map((cells) => tabulate(cells, [1]));
+  return drawn.join('\n\n').trimEnd();
 }
