@@ -60,7 +60,7 @@ function examineGpu({ backend, properties }: Gpu, simulated: boolean): GpuReport
   let cublas: GpuReport['cublas'];
   const start = attempt('start', () => {
     cublas = backend.call(() => native().blasStatus(backend.id));
-    const { free } = backend.call(() => native().memoryInfo(backend.id));
+    const { free } = backend.memoryInfo();
     return `${showBytes(free)} free`;
   });
   const checks = start.passed ? [start, ...selfTest(backend.device, simulated)] : [start];

@@ -27,18 +27,13 @@ export interface Capacity {
   readonly disk: number;
 }
 
-/** The driver's own figures, which leave out the gaps in the allocator's segments. */
-export function memoryOf(backend: Backend): { free: number; total: number } {
-  return backend.call(() => native().memoryInfo(backend.id));
-}
-
 /** Garbage and the allocator's cache are given back first, so that they count as free. */
 function freeOnGpu(backend: Backend): number {
   if (native().memoryStats(backend.id).reserved > 0) {
     reclaimUnreachable();
     backend.call(() => native().emptyCache(backend.id));
   }
-  return memoryOf(backend).free;
+  return backend.memoryInfo().free;
 }
 
 function usedGpus(budgets: Budgets | undefined): Device[] {
@@ -66,7 +61,8 @@ export function capacityFor(budgets: Budgets | undefined, current: readonly View
 
   // The host can swap, and can drop cached files, so a budget that the user set for it stands.
   const host = backendFor(CPU);
-  const budget = budgets?.get(CPU) ?? Math.floor(roomOn(host, memoryOf(host).free) * WEIGHT_SHARE);
+  const budget =
+    budgets?.get(CPU) ?? Math.floor(roomOn(host, host.memoryInfo().free) * WEIGHT_SHARE);
   return {
     gpus,
     cpu: { device: CPU, budget, free: Infinity },

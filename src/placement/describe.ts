@@ -9,7 +9,6 @@ import type { Module } from '../module/module';
 import { stateOf } from '../module/state';
 import { computeDeviceOf } from '../module/summary';
 import { distinct, type TreeTensor } from '../module/tree';
-import { memoryOf } from './capacity';
 import { outlineOf, upwards, type Part } from './outline';
 import { DISK } from './places';
 
@@ -105,7 +104,7 @@ function barsOf(rows: readonly PlacementRow[]): string[][] {
 
   return Array.from(stored, ([place, bytes]) => {
     const hasMemory = place === CPU.toString() || place.startsWith('cuda');
-    const whole = hasMemory ? memoryOf(backendFor(device(place))).total : modelBytes;
+    const whole = hasMemory ? backendFor(device(place)).memoryInfo().total : modelBytes;
     const filled = bytes > 0 ? Math.min(BAR_WIDTH, Math.ceil((BAR_WIDTH * bytes) / whole)) : 0;
     const bar = '█'.repeat(filled).padEnd(BAR_WIDTH, '░');
     return [

@@ -9,7 +9,6 @@ import { native } from '../native/addon';
 import type { Backend } from '../runtime/backend';
 import { availableBytes, backendFor } from '../runtime/devices';
 import { Shipment } from '../runtime/shipment';
-import { memoryOf } from './capacity';
 import { isGpu } from './places';
 
 /** More than a few segments' worth of spare room, which is the most that activations strand. */
@@ -50,7 +49,7 @@ export class StreamingRoom {
 
   /** The GPU, if the driver may be unable to serve the next fetch afresh. */
   private crowdedGpu(): Backend | undefined {
-    return this.gpuIf((backend) => memoryOf(backend).free < 2 * this.largestFetch);
+    return this.gpuIf((backend) => backend.memoryInfo().free < 2 * this.largestFetch);
   }
 
   private gpuIf(test: (backend: Backend) => boolean): Backend | undefined {

@@ -3,7 +3,6 @@ import { CPU } from '../core/device';
 import { addTo } from '../core/lists';
 import { backendFor } from '../runtime/devices';
 import type { Tensor } from '../tensor/tensor';
-import { memoryOf } from './capacity';
 import { demandsOf, type Contents, type Demand } from './footprint';
 import type { Layout } from './layout';
 import { nameOf } from './outline';
@@ -49,7 +48,7 @@ export class Usage {
   checkCanStream(): void {
     const { main } = this.layout;
     if (!this.peak || !isGpu(main)) return;
-    const { total } = memoryOf(backendFor(main));
+    const { total } = backendFor(main).memoryInfo();
     if (this.residentOn(main) <= total) this.check(main, total, `it has ${showExactly(total)}`);
   }
 
@@ -57,7 +56,7 @@ export class Usage {
   crowdsStreaming(): boolean {
     const { main } = this.layout;
     if (!this.peak || !isGpu(main)) return false;
-    return memoryOf(backendFor(main)).free < 2 * (this.residentOn(main) + this.peak.bytes);
+    return backendFor(main).memoryInfo().free < 2 * (this.residentOn(main) + this.peak.bytes);
   }
 
   streamingLimits(budgets: Budgets | undefined): StreamingLimits {

@@ -30,6 +30,11 @@ export class Backend {
     }
   }
 
+  /** The driver's own figures, which leave out the gaps in the allocator's segments. */
+  memoryInfo(): { free: number; total: number } {
+    return this.call(() => native().memoryInfo(this.id));
+  }
+
   giveUpSpares(): void {
     for (const giveUp of this.spares) giveUp();
   }
@@ -50,7 +55,7 @@ export class Backend {
 
   outOfMemory(requested: number): OutOfMemoryError {
     const { allocated, reserved } = native().memoryStats(this.id);
-    const { free, total } = this.call(() => native().memoryInfo(this.id));
+    const { free, total } = this.memoryInfo();
     const { device } = this;
     return new OutOfMemoryError({ device, requested, allocated, reserved, free, total });
   }

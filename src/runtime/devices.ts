@@ -35,7 +35,7 @@ export function backendFor(target: Device): Backend {
 
 /** The bytes that new tensors could take on a device: its free memory and our own cache. */
 export function availableBytes(backend: Backend): number {
-  const { free } = backend.call(() => native().memoryInfo(backend.id));
+  const { free } = backend.memoryInfo();
   const { reserved, allocated } = native().memoryStats(backend.id);
   return free + reserved - allocated;
 }
