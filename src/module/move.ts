@@ -5,8 +5,7 @@ import { isFloat } from '../core/dtype';
 import { parseTarget, type Target } from '../core/target';
 import type { TransferOptions } from '../runtime/copy';
 import { whyUnavailable } from '../runtime/devices';
-import { Storage } from '../runtime/storage';
-import { View } from '../runtime/view';
+import type { View } from '../runtime/view';
 import { checkIdle } from './claims';
 import type { Relocation } from './plan';
 import type { ModuleState } from './state';
@@ -34,8 +33,8 @@ function parseMove(operation: string, root: ModuleState, spec: unknown): Target 
 }
 
 /** A view of a file counts as `meta` already, but a move there must let go of the file. */
-function withoutFile({ storage, dtype, shape, nbytes }: View): View | undefined {
-  return storage.file && new View(Storage.allocate(storage.backend, nbytes), dtype, shape);
+function withoutFile(view: View): View | undefined {
+  return view.storage.file && view.withoutData();
 }
 
 export function moveTo(operation: string, target: Target): Relocation {

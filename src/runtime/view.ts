@@ -1,9 +1,9 @@
 /** A strided window on a storage. A view is an immutable description, and holds nothing. */
 import { sizeOf, type DType } from '../core/dtype';
 import { bytesOf, denseStrides, numelOf, type Shape } from '../core/shape';
-import type { Backend } from './backend';
+import { metaBackend, type Backend } from './backend';
 import { allocateTemporary } from './scope';
-import type { Storage } from './storage';
+import { Storage } from './storage';
 
 export class View {
   constructor(
@@ -61,6 +61,11 @@ export class View {
   readAs(dtype: DType): View {
     if (dtype === this.dtype) return this;
     return new View(this.storage, dtype, this.shape, this.strides, this.offset);
+  }
+
+  /** The same shape and dtype on `meta`, with no values in memory or in a file. */
+  withoutData(): View {
+    return new View(Storage.allocate(metaBackend, this.nbytes), this.dtype, this.shape);
   }
 
   /** Another window on the same storage. */

@@ -6,8 +6,7 @@ import { parseTensorOptions, type TensorOptions } from '../core/target';
 import { checkTensorMap } from '../module/state-dict';
 import { metaBackend } from '../runtime/backend';
 import { backendFor } from '../runtime/devices';
-import { Storage } from '../runtime/storage';
-import { View } from '../runtime/view';
+import type { View } from '../runtime/view';
 import { Tensor } from '../tensor/tensor';
 import { Batch } from '../tensor/transfer';
 import { checkPath } from './file-errors';
@@ -47,13 +46,9 @@ export async function loadSafetensors(
     viewInFile(stored, isFloat(supportedDTypeOf(stored)) ? dtype : undefined),
   );
 
-  if (backend === metaBackend) return named(sources.map(withoutData));
+  if (backend === metaBackend) return named(sources.map((view) => view.withoutData()));
   const orders = sources.map((view) => ({ view, backend, dtype: view.dtype }));
   return new Batch(orders).runAsync({}, named);
-}
-
-function withoutData({ nbytes, dtype, shape }: View): View {
-  return new View(Storage.allocate(metaBackend, nbytes), dtype, shape);
 }
 
 /**
