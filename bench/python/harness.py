@@ -20,7 +20,7 @@ def time_per_call(action, calls, rounds=7):
     return statistics.median(times[1:])
 
 
-def time_on(device, action, calls):
+def time_on(device, action, calls, **options):
     """As time_per_call, waiting for a GPU to finish each call."""
 
     def run():
@@ -28,4 +28,4 @@ def time_on(device, action, calls):
         if device == "cuda":
             torch.cuda.synchronize()
 
-    return time_per_call(run, calls)
+    return time_per_call(run, calls, **options)

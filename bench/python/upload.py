@@ -5,7 +5,7 @@ import statistics
 import time
 
 import torch
-from harness import time_per_call
+from harness import time_on
 
 
 def time_model_upload():
@@ -23,12 +23,7 @@ def time_model_upload():
 def time_pinned_copy():
     source = torch.ones(2**28).pin_memory()
     target = torch.empty_like(source, device="cuda")
-
-    def copy():
-        target.copy_(source, non_blocking=True)
-        torch.cuda.synchronize()
-
-    return time_per_call(copy, 1, rounds=5)
+    return time_on("cuda", lambda: target.copy_(source, non_blocking=True), 1, rounds=5)
 
 
 if torch.cuda.is_available():

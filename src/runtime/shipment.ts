@@ -5,6 +5,7 @@
 import { setImmediate as yieldToEventLoop } from 'node:timers/promises';
 import { sizeOf, type DType } from '../core/dtype';
 import { OutOfMemoryError } from '../core/errors';
+import { addTo } from '../core/lists';
 import { native } from '../native/addon';
 import { metaBackend, simulationEnded, type Backend } from './backend';
 import { copyPieces, copyPiecesAsync, startPieces, type Piece, type TransferOptions } from './copy';
@@ -161,9 +162,7 @@ export class Shipment {
     const crate = new Crate(order);
     crate.source.retain();
     this.crates.push(crate);
-    const siblings = this.cratesBySource.get(crate.source);
-    if (siblings) siblings.push(crate);
-    else this.cratesBySource.set(crate.source, [crate]);
+    addTo(this.cratesBySource, crate.source, crate);
     return crate;
   }
 

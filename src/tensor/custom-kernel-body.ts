@@ -2,6 +2,7 @@
  * Tells pointers from 64-bit integers, which PTX declares alike, by what a kernel does with them.
  * It follows values from register to register in any order, and in doubt allows both.
  */
+import { addTo } from '../core/lists';
 
 export type WideUse = 'tensor' | 'integer' | 'tensor or integer';
 
@@ -47,9 +48,7 @@ export class KernelBody {
           this.writeCounts.set(operand, (this.writeCounts.get(operand) ?? 0) + 1);
           return;
         }
-        const readers = this.readers.get(operand) ?? [];
-        readers.push(instruction);
-        this.readers.set(operand, readers);
+        addTo(this.readers, operand, instruction);
       });
     }
     const sources = instructions.filter(({ opcode }) => GIVES_ADDRESS.test(opcode));
