@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "kernels/elementwise.h"
+#include "kernels/table.h"
 
 namespace md {
 namespace {

@@ -5,9 +5,11 @@
 #include <cstdint>
 
 #include "kernels/dtype.h"
-#include "kernels/table.h"
 
 namespace md {
+
+// Defined in table.h, which only the files that name a kernel include.
+enum class Kernel : int32_t;
 
 constexpr int kMaxRank = 8;
 constexpr int kMaxOperands = 8;

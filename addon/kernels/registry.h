@@ -7,6 +7,7 @@
 #include <string>
 
 #include "kernels/catalog.h"
+#include "kernels/table.h"
 
 namespace md {
 

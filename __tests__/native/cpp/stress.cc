@@ -18,6 +18,7 @@
 #include "cuda/gpu.h"
 #include "kernels/catalog.h"
 #include "kernels/elementwise.h"
+#include "kernels/table.h"
 #include "runtime/runtime.h"
 #include "simulator/control.h"
 
