@@ -17,6 +17,8 @@
   X(Neg,              "neg",              1, kNumbers, math::negate(a))                  \
   X(Abs,              "abs",              1, kNumbers, math::abs(a))                     \
   X(Sign,             "sign",             1, kAll,     math::sign(a))                    \
+  X(Floor,            "floor",            1, kFloats,  floorf(a))                        \
+  X(Round,            "round",            1, kFloats,  nearbyintf(a))                    \
   X(Sqrt,             "sqrt",             1, kFloats,  sqrtf(a))                         \
   X(Rsqrt,            "rsqrt",            1, kFloats,  1.0F / sqrtf(a))                  \
   X(Exp,              "exp",              1, kFloats,  math::exp(a))                     \

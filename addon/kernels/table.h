@@ -39,6 +39,11 @@
   /* NaN wins, and then the first of equals. */                                                    \
   X(Max, "max", kComputing, "out[outer inner], in[outer length+ inner]", "")                       \
   X(Argmax, "argmax", kComputing, "out[outer inner] int64, in[outer length+ inner]", "")           \
+  /* Running sums along `length`, each of which includes its own element. */                       \
+  X(Cumsum, "cumsum", kComputing, "out[outer length inner] total, in[outer length inner]", "")     \
+  /* Where the first k <= columns elements of each sorted row came from. NaN is the largest, */    \
+  /* -0 equals 0, and equals keep their order, also when `descending` is 1. */                     \
+  X(Argsort, "argsort", kComputing, "out[rows k] int64, in[rows columns]", "descending whole")     \
   X(Softmax, "softmax", kFloats, "out[rows columns], in[rows columns]", "")                        \
   X(LogSoftmax, "logSoftmax", kFloats, "out[rows columns], in[rows columns]", "")                  \
   X(LayerNorm, "layerNorm", kFloats,                                                               \
@@ -51,6 +56,12 @@
   /* out[o, index[o, j], i] += source[o, j, i]. */                                                 \
   X(ScatterAdd, "scatterAdd", kFloat32,                                                            \
     "out[outer size inner], source[outer n inner] strided, index[outer n] strided index", "")      \
+  /* out[o, index[o, j], i] = source[o, j, i]. Of several for one place, any may win. */           \
+  X(Scatter, "scatter", kAny,                                                                      \
+    "out[outer size inner], source[outer n inner] strided, index[outer n] strided index", "")      \
+  /* Changes nothing. A score that is not finite is reported as an IndexError of size -1, whose */ \
+  /* index is 1 for minus infinity and otherwise 0. It is how multinomial refuses weights. */      \
+  X(CheckScores, "checkScores", kFloat32, "scores[n]", "")                                         \
   /* In [0, 1), or standard normal. Every back end gives the same bits. */                         \
   X(Uniform, "uniform", kFloats, "out[n]", "seed whole, draw whole")                               \
   X(Normal, "normal", kFloats, "out[n]", "seed whole, draw whole")                                 \

@@ -4,6 +4,8 @@ export type UnaryKernel =
   | 'neg'
   | 'abs'
   | 'sign'
+  | 'floor'
+  | 'round'
   | 'sqrt'
   | 'rsqrt'
   | 'exp'
@@ -49,12 +51,16 @@ export interface KernelOperands<View, Constant> extends ElementwiseOperands<View
   mean: readonly [out: View, input: View];
   max: readonly [out: View, input: View];
   argmax: readonly [out: View, input: View];
+  cumsum: readonly [out: View, input: View];
+  argsort: readonly [out: View, input: View];
   softmax: readonly [out: View, input: View];
   logSoftmax: readonly [out: View, input: View];
   layerNorm: readonly [out: View, input: View, weight: View, bias: View];
   matmul: readonly [out: View, a: View, b: View, bias: View | undefined];
   gather: readonly [out: View, source: View, index: View];
   scatterAdd: readonly [out: View, source: View, index: View];
+  scatter: readonly [out: View, source: View, index: View];
+  checkScores: readonly [scores: View];
   uniform: readonly [out: View];
   normal: readonly [out: View];
   sgd: readonly [parameter: View, gradient: View, velocity: View | undefined];
@@ -64,6 +70,7 @@ export interface KernelOperands<View, Constant> extends ElementwiseOperands<View
 /** The kernels that are not listed take none. */
 export interface KernelScalars {
   arange: readonly [start: number];
+  argsort: readonly [descending: number];
   layerNorm: readonly [epsilon: number];
   uniform: readonly [seed: number, draw: number];
   normal: readonly [seed: number, draw: number];
