@@ -43,11 +43,10 @@ void addWord(OperandRule& rule, const std::string& word) {
                                               {"strided", &rule.strided},
                                               {"constant", &rule.constant},
                                               {"optional", &rule.optional}};
-  const std::map<std::string, DTypeSet> listed = {{"bool", setOf(DType::kBool)},
-                                                  {"float32", dtypes::kFloat32},
-                                                  {"int64", setOf(DType::kInt64)},
-                                                  {"index", dtypes::kIntegers},
-                                                  {"any", dtypes::kAny}};
+  const std::map<std::string, DTypeSet> listed = {
+      {"bool", setOf(DType::kBool)},    {"float32", dtypes::kFloat32},
+      {"int64", setOf(DType::kInt64)},  {"index", dtypes::kIntegers},
+      {"packed", setOf(DType::kUInt8)}, {"any", dtypes::kAny}};
   if (flags.count(word) > 0) {
     *flags.at(word) = true;
   } else if (word == "total") {
@@ -56,6 +55,7 @@ void addWord(OperandRule& rule, const std::string& word) {
     requireWellFormed(listed.count(word) > 0, word);
     rule.type = OperandRule::Type::kListed;
     rule.listed = listed.at(word);
+    rule.packed = word == "packed";
   }
 }
 

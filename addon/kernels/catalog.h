@@ -28,6 +28,7 @@ struct OperandRule {
   bool strided = false;
   bool constant = false;
   bool optional = false;
+  bool packed = false;
 };
 
 struct ScalarRule {

@@ -20,6 +20,8 @@
 //   bool, float32, int64   That dtype, in place of T.
 //   index      int32 or int64. One out of range is never followed, and is reported as IndexError.
 //   any        Any dtype.
+//   packed     uint8 at an even address, in the blocks of quantization.h. The first scalar is their
+//              `bits`, and the last size counts the values in them, not their bytes.
 //   total      T if that is a float, and otherwise int64.
 //
 // A scalar is any double, or with `whole` an integer from 0 to 2^53 - 1.
@@ -46,6 +48,12 @@
   X(Argsort, "argsort", kComputing, "out[rows k] int64, in[rows columns]", "descending whole")     \
   X(Softmax, "softmax", kFloats, "out[rows columns], in[rows columns]", "")                        \
   X(LogSoftmax, "logSoftmax", kFloats, "out[rows columns], in[rows columns]", "")                  \
+  /* The bytes are those that Python's `gguf` gives. */                                            \
+  X(Quantize, "quantize", kFloats, "out[rows columns] packed, in[rows columns]", "bits whole")     \
+  X(Dequantize, "dequantize", kFloats, "out[rows columns], in[rows columns] packed", "bits whole") \
+  /* out = a weight^T + bias. It may first round each block of `a` to 16-bit integers. */          \
+  X(QuantizedMatmul, "quantizedMatmul", kFloats,                                                   \
+    "out[m n], a[m k], weight[n k] packed, bias[n] optional", "bits whole")                        \
   X(LayerNorm, "layerNorm", kFloats,                                                               \
     "out[rows columns], in[rows columns], weight[columns], bias[columns]", "epsilon")              \
   X(Matmul, "matmul", kNumbers,                                                                    \

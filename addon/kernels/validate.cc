@@ -8,6 +8,7 @@
 
 #include "kernels/catalog.h"
 #include "kernels/layout.h"
+#include "kernels/quantization.h"
 
 namespace md {
 namespace {
@@ -88,14 +89,31 @@ class SizeMatcher {
   int leadingRank_ = 0;
 };
 
+// Gives a packed operand's sizes to `sizes` in values. Tells what is wrong with it, or null.
+const char* faultOfPacked(const OperandRule& rule, Operand view, double bits, SizeMatcher& sizes) {
+  if (bits != 4 && bits != 8) return "must have codes of 4 or 8 bits";
+  if (reinterpret_cast<uintptr_t>(view.data) % kScaleBytes != 0) return "is at an odd address";
+  if (view.rank == 0) return "has the wrong shape";
+
+  const int bytes = blockBytes(static_cast<int>(bits));
+  int64_t& length = view.shape[view.rank - 1];
+  if (length % bytes != 0 || length > kMaxWhole) return "must have whole blocks in a row";
+  length = length / bytes * kBlockValues;
+  return sizes.matches(rule, view) ? nullptr : "has the wrong shape";
+}
+
 // What is wrong with an operand, or null.
 const char* faultOf(const OperandRule& rule, const Operand& operand, DType shared,
-                    SizeMatcher& sizes) {
+                    const double* scalars, SizeMatcher& sizes) {
   if (operand.kind == Kind::kAbsent) return rule.optional ? nullptr : "is missing";
   if (!contains(allowedDTypes(rule, shared), operand.dtype)) return "has the wrong dtype";
   if (operand.kind == Kind::kConstant) return rule.constant ? nullptr : "must be a tensor";
   if (!hasValidSizes(operand)) return "has a negative size or stride, or too many elements";
-  if (!sizes.matches(rule, operand)) return "has the wrong shape";
+  if (rule.packed) {
+    if (const char* fault = faultOfPacked(rule, operand, scalars[0], sizes)) return fault;
+  } else if (!sizes.matches(rule, operand)) {
+    return "has the wrong shape";
+  }
   if (rule.written && repeatsElements(operand)) return "is written, but repeats an element";
   if (!rule.strided && !isDense(operand)) return "must be contiguous";
   return nullptr;
@@ -120,7 +138,7 @@ void validate(const Launch& launch) {
   SizeMatcher sizes;
   const Operand* operand = launch.operands;
   for (const OperandRule& rule : entry.operands) {
-    if (const char* fault = faultOf(rule, *operand++, shared, sizes)) {
+    if (const char* fault = faultOf(rule, *operand++, shared, launch.scalars, sizes)) {
       refuse(entry, rule.name, fault);
     }
   }

@@ -55,6 +55,9 @@ export interface KernelOperands<View, Constant> extends ElementwiseOperands<View
   argsort: readonly [out: View, input: View];
   softmax: readonly [out: View, input: View];
   logSoftmax: readonly [out: View, input: View];
+  quantize: readonly [out: View, input: View];
+  dequantize: readonly [out: View, input: View];
+  quantizedMatmul: readonly [out: View, a: View, weight: View, bias: View | undefined];
   layerNorm: readonly [out: View, input: View, weight: View, bias: View];
   matmul: readonly [out: View, a: View, b: View, bias: View | undefined];
   gather: readonly [out: View, source: View, index: View];
@@ -71,6 +74,9 @@ export interface KernelOperands<View, Constant> extends ElementwiseOperands<View
 export interface KernelScalars {
   arange: readonly [start: number];
   argsort: readonly [descending: number];
+  quantize: readonly [bits: number];
+  dequantize: readonly [bits: number];
+  quantizedMatmul: readonly [bits: number];
   layerNorm: readonly [epsilon: number];
   uniform: readonly [seed: number, draw: number];
   normal: readonly [seed: number, draw: number];
