@@ -19,7 +19,8 @@ flags=(
 )
 
 # Headers are checked through the sources that include them. clang-tidy also counts the warnings
-# that it hid in system headers, which is only noise.
-printf '%s\n' "${files[@]}" | sed -n '/\.cc$/p' |
+# that it hid in system headers, which is only noise. It lacks the headers of other systems, whose
+# folders the cross builds compile with warnings as errors.
+printf '%s\n' "${files[@]}" | sed -nE '/\/(macos|windows)\//d; /\.cc$/p' |
   xargs -r -P "$(nproc)" -I {} clang-tidy-16 --quiet {} -- "${flags[@]}" 2>&1 |
   sed '/^[0-9]* warnings\? generated\.$/d'

@@ -1,0 +1,117 @@
+// Compiles and links the addon and the simulator for one target.
+const { execFile } = require('node:child_process');
+const fs = require('node:fs');
+const os = require('node:os');
+const path = require('node:path');
+const { promisify } = require('node:util');
+const { recipe } = require('../addon-recipe');
+const { cached, textWithHeaders } = require('./cache');
+const { TARGETS } = require('./targets');
+
+const root = path.join(__dirname, '..', '..');
+
+// Node-API's headers are the same for every system.
+const INCLUDE_FOLDERS = [
+  path.join(root, 'addon'),
+  path.dirname(require.resolve('node-addon-api')),
+  path.resolve(fs.realpathSync(process.execPath), '..', '..', 'include', 'node'),
+];
+
+const COMPILE_FLAGS = ['-fPIC', '-g0', '-ffunction-sections', '-fdata-sections'];
+
+let freeCores = os.availableParallelism();
+const waitingForCore = [];
+
+/** Runs a program once a core is free, and gives what it printed. Its warnings are passed on. */
+async function run([program, ...args]) {
+  if (--freeCores < 0) await new Promise((resolve) => waitingForCore.push(resolve));
+  try {
+    const options = { cwd: root, maxBuffer: Infinity };
+    const { stdout, stderr } = await promisify(execFile)(program, args, options);
+    process.stderr.write(stderr);
+    return stdout;
+  } catch (cause) {
+    throw new Error(cause.stderr || cause.message, { cause });
+  } finally {
+    freeCores++;
+    waitingForCore.shift()?.();
+  }
+}
+
+/** As `Promise.all`, but it waits for everything and reports every failure. */
+async function finishAll(promises) {
+  const results = await Promise.allSettled(promises);
+  const failures = results.filter(({ status }) => status === 'rejected');
+  if (failures.length > 0) throw new Error(failures.map(({ reason }) => reason.message).join('\n'));
+  return results.map(({ value }) => value);
+}
+
+/** What tells this compiler's output from another's, wherever it is installed. */
+async function identityOf({ compiler, remedy }) {
+  const version = await run([...compiler, '--version']).catch((cause) => {
+    throw new Error(`${compiler[0]} did not run. ${remedy}`, { cause });
+  });
+  return [version.split('\n')[0], ...compiler.slice(1)];
+}
+
+function ptxSource() {
+  const script = path.join(root, 'scripts', 'embed-ptx.js');
+  const inputs = [script, ...require(script).files.map((file) => path.join(root, file))];
+  const texts = inputs.map((file) => fs.readFileSync(file, 'utf8'));
+  return cached('ptx.cc', [...require(script).files, ...texts], (output) =>
+    run([process.execPath, script, output]),
+  );
+}
+
+function compile(source, flags, target) {
+  const texts = textWithHeaders(path.resolve(root, source), INCLUDE_FOLDERS);
+  const includes = INCLUDE_FOLDERS.map((folder) => `-I${folder}`);
+  return cached(`${path.basename(source)}.o`, [...target.identity, ...flags, ...texts], (output) =>
+    run([...target.compiler, ...flags, ...includes, '-c', source, '-o', output]),
+  );
+}
+
+function link(library, objects, target) {
+  // Optimising here chooses zig's optimised C++ library, which it then builds only once.
+  const flags = ['-shared', '-s', '-O2', ...target.linkFlags];
+  const inputs = [...target.identity, ...flags, ...library.exports, ...objects];
+  return cached(`${library.name}.${library.extension}`, inputs, (output) => {
+    // The C++ library is linked in, and its symbols must not stand in for Node's.
+    if (target.platform === 'linux') {
+      fs.writeFileSync(`${output}.map`, `{ global: ${library.exports.join('; ')}; local: *; };`);
+      flags.push(`-Wl,--version-script=${output}.map`);
+    }
+    return run([...target.compiler, ...objects, ...flags, '-o', output]);
+  });
+}
+
+/**
+ * Builds both libraries into `folder`, with `flags` after the usual ones. With `only`, it compiles
+ * the sources whose paths contain that text, and links nothing.
+ */
+async function build(name, { folder, flags = [], only }) {
+  const [platform] = name.split('-');
+  const target = { ...TARGETS[name], platform, identity: await identityOf(TARGETS[name]) };
+
+  async function buildLibrary(library) {
+    const defines = library.defines.map((define) => `-D${define}`);
+    const usual = ['-O3', ...COMPILE_FLAGS, ...target.compileFlags, ...defines, ...library.flags];
+    const sources = [...library.sources, ...(library.embedsPtx ? [await ptxSource()] : [])];
+    const chosen = sources.filter((source) => source.includes(only ?? ''));
+    const objects = await finishAll(
+      chosen.map((source) => compile(source, [...usual, ...flags], target)),
+    );
+    if (only !== undefined) return;
+
+    const linked = await link(library, objects, target);
+    const output = path.join(folder, path.basename(linked));
+    fs.mkdirSync(folder, { recursive: true });
+    // A process that has the old file mapped would crash if it were overwritten in place.
+    fs.rmSync(output, { force: true });
+    fs.copyFileSync(linked, output);
+  }
+
+  await finishAll(Object.values(recipe(platform)).map(buildLibrary));
+}
+
+module.exports = { build, finishAll };
