@@ -61,6 +61,13 @@ export {
 export { Tensor } from './tensor/tensor';
 export { keep, tidy } from './tensor/tidy';
 export { toDevice } from './tensor/to-device';
+export {
+  rmsNorm,
+  rotaryEmbedding,
+  scaledDotProductAttention,
+  type AttentionOptions,
+  type RotaryOptions,
+} from './tensor/transformer';
 
 export { cloneModule } from './module/clone';
 export { withEmptyWeights } from './module/empty-weights';
@@ -99,6 +106,7 @@ export {
   type BatchNormOptions,
   type LayerNormOptions,
 } from './layers/normalization';
+export { RMSNorm, type RMSNormOptions } from './layers/rms-norm';
 
 export type { LoadOptions } from './core/load-options';
 export { readCheckpointInfo, type CheckpointInfo, type TensorInfo } from './safetensors/info';

@@ -33,9 +33,12 @@ void addSize(OperandRule& rule, std::string word, Symbols& symbols) {
   }
   const bool positive = word.back() == '+';
   if (positive) word.pop_back();
+  const bool halved = word.size() > 2 && word.substr(word.size() - 2) == "/2";
+  if (halved) word.resize(word.size() - 2);
+  requireWellFormed(!halved || symbols.count(word) > 0, word);
   const int symbol = symbols.emplace(word, static_cast<int>(symbols.size())).first->second;
   requireWellFormed(symbol < kMaxSymbols, word);
-  rule.sizes.push_back({symbol, positive});
+  rule.sizes.push_back({symbol, positive, halved});
 }
 
 void addWord(OperandRule& rule, const std::string& word) {
@@ -43,10 +46,13 @@ void addWord(OperandRule& rule, const std::string& word) {
                                               {"strided", &rule.strided},
                                               {"constant", &rule.constant},
                                               {"optional", &rule.optional}};
-  const std::map<std::string, DTypeSet> listed = {
-      {"bool", setOf(DType::kBool)},    {"float32", dtypes::kFloat32},
-      {"int64", setOf(DType::kInt64)},  {"index", dtypes::kIntegers},
-      {"packed", setOf(DType::kUInt8)}, {"any", dtypes::kAny}};
+  const std::map<std::string, DTypeSet> listed = {{"bool", setOf(DType::kBool)},
+                                                  {"float32", dtypes::kFloat32},
+                                                  {"int64", setOf(DType::kInt64)},
+                                                  {"float", dtypes::kFloats},
+                                                  {"index", dtypes::kIntegers},
+                                                  {"packed", setOf(DType::kUInt8)},
+                                                  {"any", dtypes::kAny}};
   if (flags.count(word) > 0) {
     *flags.at(word) = true;
   } else if (word == "total") {

@@ -17,6 +17,7 @@ struct OperandRule {
   struct Size {
     int symbol;  // Equal for the sizes that must be equal.
     bool positive;
+    bool halved;
   };
 
   std::string name;

@@ -11,7 +11,8 @@
 //
 // An operand is `name[sizes]` and any of the words below. It is contiguous and row-major unless it
 // is `strided`. Sizes of one name must be equal, and may be 0 unless one ends in `+`. `...` stands
-// for the same leading dimensions wherever it appears. The first operand is a result.
+// for the same leading dimensions wherever it appears. `size/2` is exactly half of a `size` that
+// was named before. The first operand is a result.
 //
 //   written    A further result.
 //   strided    Any strides.
@@ -19,6 +20,7 @@
 //   optional   May be absent.
 //   bool, float32, int64   That dtype, in place of T.
 //   index      int32 or int64. One out of range is never followed, and is reported as IndexError.
+//   float      Any float dtype that computes.
 //   any        Any dtype.
 //   packed     uint8 at an even address, in the blocks of quantization.h. The first scalar is their
 //              `bits`, and the last size counts the values in them, not their bytes.
@@ -56,6 +58,18 @@
     "out[m n], a[m k], weight[n k] packed, bias[n] optional", "bits whole")                        \
   X(LayerNorm, "layerNorm", kFloats,                                                               \
     "out[rows columns], in[rows columns], weight[columns], bias[columns]", "epsilon")              \
+  X(RmsNorm, "rmsNorm", kFloats, "out[... columns], in[... columns], weight[columns]", "epsilon")  \
+  /* Turns element i with i + size / 2, or if interleaved 2i with 2i + 1. */                       \
+  X(Rotary, "rotary", kFloats,                                                                     \
+    "out[... length size], in[... length size] strided, cos[length size/2] float, "                \
+    "sin[length size/2] float", "interleaved whole")                                               \
+  /* softmax(scale query key^T + bias) value, over the keys where mask holds. If causal, the */    \
+  /* last query sees the last key, and each one before it a key fewer. Seeing none gives 0. */     \
+  X(Attention, "attention", kFloats,                                                               \
+    "out[batch heads group queries width] strided, query[batch heads group queries size] "         \
+    "strided, key[batch heads keys size] strided, value[batch heads keys width] strided, "         \
+    "mask[batch heads group queries keys] strided bool optional, "                                 \
+    "bias[batch heads group queries keys] strided float optional", "scale, causal whole")          \
   X(Matmul, "matmul", kNumbers,                                                                    \
     "out[... m n], a[... m k] strided, b[... k n] strided, bias[n] optional", "")                  \
   /* out[o, j, i] = source[o, index[o, j], i]. */                                                  \

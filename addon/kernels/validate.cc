@@ -65,9 +65,10 @@ class SizeMatcher {
     if (rule.hasLeadingSizes ? !matchesLeading(view, leadingRank) : leadingRank > 0) return false;
 
     const int64_t* size = view.shape + leadingRank;
-    for (const auto& [symbol, positive] : rule.sizes) {
+    for (const auto& [symbol, positive, halved] : rule.sizes) {
       if (sizes_[symbol] == kUnset) sizes_[symbol] = *size;
-      if (*size != sizes_[symbol] || (positive && *size == 0)) return false;
+      const int64_t rest = halved ? sizes_[symbol] - *size : sizes_[symbol];
+      if (*size != rest || (positive && *size == 0)) return false;
       ++size;
     }
     return true;

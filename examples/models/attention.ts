@@ -1,5 +1,11 @@
-/** Multi-head attention, as BERT and GPT-2 both use it. */
-import { empty, keep, type Tensor } from 'module-device';
+/** Multi-head attention, as BERT, GPT-2 and Llama all use it. */
+import {
+  empty,
+  keep,
+  scaledDotProductAttention,
+  type AttentionOptions,
+  type Tensor,
+} from 'module-device';
 
 /** From `[batch, length, width]` to `[batch, heads, length, width / heads]`, without a copy. */
 export function splitHeads(x: Tensor, heads: number): Tensor {
@@ -7,12 +13,15 @@ export function splitHeads(x: Tensor, heads: number): Tensor {
   return x.reshape([batch, length, heads, width / heads]).transpose(1, 2);
 }
 
-/** Takes split heads, and joins them again. A query ignores the keys where `hidden` is true. */
-export function attend(query: Tensor, key: Tensor, value: Tensor, hidden?: Tensor): Tensor {
+/** Takes split heads, and joins them again. The result is laid out so that this needs no copy. */
+export function attend(
+  query: Tensor,
+  key: Tensor,
+  value: Tensor,
+  options: AttentionOptions,
+): Tensor {
   const [batch, heads, length, size] = query.shape;
-  const scores = query.mul(1 / Math.sqrt(size)).matmul(key.transpose(2, 3));
-  const weights = (hidden ? scores.maskedFill(hidden, -Infinity) : scores).softmax(-1);
-  const mixed = weights.matmul(value);
+  const mixed = scaledDotProductAttention(query, key, value, options);
   return mixed.transpose(1, 2).reshape([batch, length, heads * size]);
 }
 

@@ -83,9 +83,10 @@ class BertLayer extends Module {
     this.outputNorm = new LayerNorm(width, { eps });
   }
 
-  forward(x: Tensor, hidden?: Tensor): Tensor {
+  forward(x: Tensor, mask?: Tensor): Tensor {
     const project = (layer: Linear) => splitHeads(layer.forward(x), this.heads);
-    const attended = attend(project(this.query), project(this.key), project(this.value), hidden);
+    const [query, key, value] = [this.query, this.key, this.value].map(project);
+    const attended = attend(query, key, value, { mask });
     const y = this.attentionNorm.forward(x.add(this.mix.forward(attended)));
     return this.outputNorm.forward(y.add(this.down.forward(this.up.forward(y).gelu())));
   }
@@ -108,12 +109,12 @@ export class Bert extends Module {
   /** From `[batch, length]` ids to `[batch, length, width]`. `padding` is true past a text's end. */
   forward(ids: Tensor, padding?: Tensor): Tensor {
     return tidy(() => {
-      const hidden = padding?.unsqueeze(1).unsqueeze(1);
+      const mask = padding?.eq(0).unsqueeze(1).unsqueeze(1);
       let x = tidy(() => this.embeddings.forward(ids));
       for (const layer of this.layers) {
         // Memory that is freed layer by layer is reused while it is still in the cache.
         using input = x;
-        x = tidy(() => layer.forward(input, hidden));
+        x = tidy(() => layer.forward(input, mask));
       }
       return x;
     });

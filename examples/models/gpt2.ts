@@ -9,11 +9,9 @@ import {
   Module,
   module_device,
   ModuleList,
-  noGrad,
   noSplit,
   Parameter,
   randn,
-  tensor,
   tidy,
   withEmptyWeights,
   zeros,
@@ -22,6 +20,7 @@ import {
   type Tensor,
 } from 'module-device';
 import { attend, KeyValueCache, splitHeads } from './attention';
+import { checkFits, continueText } from './generation';
 import { readConfig } from './pretrained';
 
 /** Named as in config.json. */
@@ -63,13 +62,13 @@ class Attention extends Module {
     this.c_proj = new Conv1D(width, width);
   }
 
-  forward(x: Tensor, future?: Tensor, cache?: KeyValueCache): Tensor {
+  forward(x: Tensor, cache?: KeyValueCache): Tensor {
     const all = splitHeads(this.c_attn.forward(x), 3 * this.heads);
     const [query, key, value] = [0, 1, 2].map((part) =>
       all.slice(1, part * this.heads, (part + 1) * this.heads),
     );
     const [keys, values] = cache?.extend(this, key, value) ?? [key, value];
-    return this.c_proj.forward(attend(query, keys, values, future));
+    return this.c_proj.forward(attend(query, keys, values, { causal: true }));
   }
 }
 
@@ -104,8 +103,8 @@ class Block extends Module {
     this.mlp = new Mlp(config);
   }
 
-  forward(x: Tensor, future?: Tensor, cache?: KeyValueCache): Tensor {
-    const y = x.add(this.attn.forward(this.ln_1.forward(x), future, cache));
+  forward(x: Tensor, cache?: KeyValueCache): Tensor {
+    const y = x.add(this.attn.forward(this.ln_1.forward(x), cache));
     return y.add(this.mlp.forward(this.ln_2.forward(y)));
   }
 }
@@ -140,18 +139,14 @@ export class Gpt2 extends Module {
     return tidy(() => {
       const length = ids.shape[1];
       const start = cache?.length ?? 0;
-      const known = arange(0, start + length, { dtype: 'int32', device: ids.device });
-      const places = known.slice(0, start, start + length);
-      const future = length > 1 ? known.gt(places.unsqueeze(1)) : undefined;
+      const places = arange(start, start + length, { dtype: 'int32', device: ids.device });
 
       const words = this.wte.forward(ids);
       let x = words.add(this.wpe.forward(places).to(words.device));
       for (const block of this.h) {
         using input = x;
-        const run = (states: Tensor, mask?: Tensor) => block.forward(states, mask, cache);
-        x = this.checkpointsActivations
-          ? activationCheckpoint(run, input, future)
-          : tidy(() => run(input, future));
+        const run = (states: Tensor) => block.forward(states, cache);
+        x = this.checkpointsActivations ? activationCheckpoint(run, input) : tidy(() => run(input));
       }
       if (cache) {
         cache.length += length;
@@ -192,24 +187,7 @@ export function* generate(
   prompt: readonly number[],
   count: number,
 ): Generator<number> {
-  const { n_positions: limit, eos_token_id: endOfText } = model.config;
-  if (prompt.length === 0) throw new RangeError('The prompt is empty. Give it at least one token.');
-  if (prompt.length + count > limit) {
-    throw new RangeError(
-      `The model reads ${limit} tokens, not ${prompt.length} and ${count} more. Ask for fewer.`,
-    );
-  }
-
+  checkFits(prompt, count, model.config.n_positions);
   using cache = new KeyValueCache(prompt.length + count);
-  const predict = (ids: readonly number[]) => {
-    const input = tensor([ids], { dtype: 'int32', device: model.device });
-    return model.forward(input, cache).argmax().item();
-  };
-  let unseen = prompt;
-  for (let made = 0; made < count; made++) {
-    const token = noGrad(() => tidy(() => predict(unseen)));
-    yield token;
-    if (token === endOfText) return;
-    unseen = [token];
-  }
+  yield* continueText(model, cache, prompt, { count, endOfText: model.config.eos_token_id });
 }

@@ -59,6 +59,16 @@ export interface KernelOperands<View, Constant> extends ElementwiseOperands<View
   dequantize: readonly [out: View, input: View];
   quantizedMatmul: readonly [out: View, a: View, weight: View, bias: View | undefined];
   layerNorm: readonly [out: View, input: View, weight: View, bias: View];
+  rmsNorm: readonly [out: View, input: View, weight: View];
+  rotary: readonly [out: View, input: View, cos: View, sin: View];
+  attention: readonly [
+    out: View,
+    query: View,
+    key: View,
+    value: View,
+    mask: View | undefined,
+    bias: View | undefined,
+  ];
   matmul: readonly [out: View, a: View, b: View, bias: View | undefined];
   gather: readonly [out: View, source: View, index: View];
   scatterAdd: readonly [out: View, source: View, index: View];
@@ -78,6 +88,9 @@ export interface KernelScalars {
   dequantize: readonly [bits: number];
   quantizedMatmul: readonly [bits: number];
   layerNorm: readonly [epsilon: number];
+  rmsNorm: readonly [epsilon: number];
+  rotary: readonly [interleaved: number];
+  attention: readonly [scale: number, causal: number];
   uniform: readonly [seed: number, draw: number];
   normal: readonly [seed: number, draw: number];
   sgd: readonly [learningRate: number, momentum: number, weightDecay: number];

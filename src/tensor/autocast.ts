@@ -11,12 +11,12 @@ import { writeInto } from './ops/write';
 
 const CASTABLE: readonly DType[] = ['float16', 'bfloat16', 'float32'];
 
-const IN_HALF = new Set(['matmul', 'Linear']);
+const IN_HALF = new Set(['matmul', 'Linear', 'scaledDotProductAttention']);
 
 /** PyTorch's choice on CUDA, which here holds on every device. */
 const IN_FLOAT32 = new Set([
   ...['LayerNorm', 'BatchNorm1d', 'softmax', 'logSoftmax', 'crossEntropy', 'mseLoss'],
-  ...['exp', 'log', 'pow', 'rsqrt', 'sum'],
+  ...['exp', 'log', 'pow', 'rsqrt', 'sum', 'rmsNorm', 'RMSNorm'],
 ]);
 
 /** The graph keeps a packed operand, such as an offloaded weight, and casts it again when needed. */

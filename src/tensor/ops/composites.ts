@@ -6,6 +6,7 @@ import type { KernelName } from '../../core/kernel-table';
 import { launch, type Operands, type Scalars } from '../../runtime/launch';
 import { withTemporaries } from '../../runtime/scope';
 import { View } from '../../runtime/view';
+import { attention, rotary } from './attention-composites';
 import { add, cast, choose, compare, div, filled, map, mul, reduce, sub } from './kernels';
 
 type Composite<Name extends KernelName> = (
@@ -55,6 +56,11 @@ function minusRowMaximum(input: View): View {
   return sub(x, reduce('max', x, 1));
 }
 
+/** One over the root mean square of each float32 vector along the last dimension. */
+export function rmsScale(x: View, epsilon: number): View {
+  return map('rsqrt', add(reduce('mean', square(x), x.shape.length - 1), epsilon));
+}
+
 /** Takes finished values, so that running out of memory leaves an optimizer's tensors in step. */
 function copyEach(...pairs: [target: View | undefined, value: View][]): void {
   for (const [target, value] of pairs) if (target) launch('copy', [target, value]);
@@ -95,6 +101,14 @@ const COMPOSITES: { [Name in KernelName]?: Composite<Name> } = {
     const scale = map('rsqrt', add(reduce('mean', square(centered), 1), epsilon));
     launch('copy', [out, add(mul(mul(centered, scale), widen(weight)), widen(bias))]);
   },
+
+  rmsNorm([out, input, weight], [epsilon]) {
+    const x = widen(input);
+    launch('copy', [out, mul(mul(x, rmsScale(x, epsilon)), widen(weight))]);
+  },
+
+  rotary,
+  attention,
 
   sgd([parameter, gradient, velocity], [learningRate, momentum, weightDecay]) {
     const values = widen(parameter);
