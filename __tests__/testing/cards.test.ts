@@ -81,9 +81,9 @@ describe('the simulator as the driver', () => {
     const { cuda, ones } = require('module-device');
     const { name, totalMemory } = cuda.getDeviceProperties();
     console.log(cuda.deviceCount(), name, totalMemory / 2 ** 20, ones([1]).cuda().item());`;
-  const run = ({ card = '', memory = '', dryRun = '' }) =>
+  const run = ({ driver = SIMULATOR_PATH, card = '', memory = '', dryRun = '' }) =>
     runNode(['-e', program], {
-      MODULE_DEVICE_CUDA_DRIVER: SIMULATOR_PATH,
+      MODULE_DEVICE_CUDA_DRIVER: driver,
       MODULE_DEVICE_SIMULATED_CARD: card,
       MODULE_DEVICE_SIMULATED_MEMORY_MIB: memory,
       MODULE_DEVICE_SIMULATED_DRY_RUN: dryRun,
@@ -91,6 +91,11 @@ describe('the simulator as the driver', () => {
 
   test.each([
     [{}, '2 Simulated GPU 1024 1'],
+    [{ driver: 'simulator' }, '2 Simulated GPU 1024 1'],
+    [
+      { driver: 'node_modules/module-device/build/Release/simulated_cuda.so' },
+      '2 Simulated GPU 1024 1',
+    ],
     [{ card: 'H100', dryRun: '1' }, '2 Simulated H100 81090 0'],
     [{ card: 'Jetson Orin', memory: '256', dryRun: '0' }, '1 Simulated Jetson Orin 256 1'],
   ])('takes %j from the environment', (settings, output) => {

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "cpu/cpu.h"
+#include "cpu/features.h"
 
 namespace md::cpu {
 namespace {
@@ -12,12 +13,9 @@ namespace {
 std::vector<const Loops*> supportedLoops() {
   std::vector<const Loops*> supported;
 #ifdef __x86_64__
-  // Every processor with AVX2 and FMA also has F16C, which older compilers cannot ask about.
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  if (avx2 && avx512) supported.push_back(&kAvx512Loops);
-  if (avx2) supported.push_back(&kAvx2Loops);
+  const Features features = detectFeatures();
+  if (features.avx512) supported.push_back(&kAvx512Loops);
+  if (features.avx2) supported.push_back(&kAvx2Loops);
 #endif
   supported.push_back(&kPortableLoops);
   return supported;

@@ -1,13 +1,10 @@
 /** Loads the addon on first use, so that importing the package works even where it was not built. */
 import { createRequire } from 'node:module';
-import path from 'node:path';
-import { loadError, PACKAGE_FOLDER } from './load-error';
+import { ADDON_PATH } from './binaries';
+import { loadError } from './load-error';
 import type { Addon, NativeFailure, NativeRuntime, Weak } from './types';
 
-/** Where the install script leaves the addon and the simulator. */
-export const BUILD_FOLDER = path.join(PACKAGE_FOLDER, 'build', 'Release');
-
-export const ADDON_PATH = path.join(BUILD_FOLDER, 'module_device.node');
+export { ADDON_PATH };
 
 /** The arguments of the next launch. One reused array is far cheaper to pass than objects. */
 export const command = new Float64Array(256);

@@ -1,11 +1,7 @@
 /** Why a native library did not load, and the remedy that fits how the package was installed. */
 import { existsSync } from 'node:fs';
 import path from 'node:path';
-
-/** The folder of this file. A bundle that is an ES module has no `__dirname`. */
-const HERE = typeof __dirname === 'string' ? __dirname : '.';
-
-export const PACKAGE_FOLDER = path.join(HERE, '..', '..');
+import { BINARY_FOLDER, BUILD_FOLDER, HERE, PACKAGE_FOLDER, systemName } from './binaries';
 
 /** A bundler copies this code into a file elsewhere, and leaves the libraries behind. */
 function isBundled(): boolean {
@@ -18,23 +14,29 @@ function isInstalledByPnpm(): boolean {
   return isInStore || existsSync(path.join(PACKAGE_FOLDER, '..', '.modules.yaml'));
 }
 
+function causeOf(file: string): string {
+  if (BINARY_FOLDER !== BUILD_FOLDER) {
+    return `The prebuilt binary for ${systemName()} does not suit this system, so it needs a build.`;
+  }
+  if (existsSync(file)) return 'It may have been built on another system.';
+  return `This copy has no prebuilt binary for ${systemName()}, and no install script has built one.`;
+}
+
 function remedyFor(file: string): string {
+  if (process.env.MODULE_DEVICE_BINARIES) {
+    return `Point MODULE_DEVICE_BINARIES at a folder of binaries for ${systemName()}, or unset it.`;
+  }
   if (isBundled()) {
     return (
       'The package was bundled, without its native libraries. Mark it external (esbuild: ' +
       '`--external:module-device`; webpack: `externals`), and install it where the bundle runs.'
     );
   }
-  if (!isInstalledByPnpm()) {
-    return (
-      'Install scripts may have been skipped, or it was built on another system. ' +
-      'Run `npm rebuild module-device`.'
-    );
-  }
-  if (existsSync(file)) {
-    return 'It may have been built on another system. Run `pnpm rebuild module-device`.';
-  }
-  return 'pnpm builds only what you approve. Run `pnpm approve-builds`, and choose module-device.';
+  const cause = causeOf(file);
+  if (existsSync(path.join(PACKAGE_FOLDER, 'src'))) return `${cause} Run \`npm run build:addon\`.`;
+  if (!isInstalledByPnpm()) return `${cause} Run \`npm rebuild module-device\`.`;
+  if (existsSync(BUILD_FOLDER)) return `${cause} Run \`pnpm rebuild module-device\`.`;
+  return `${cause} Run \`pnpm approve-builds\`, and choose module-device.`;
 }
 
 export function loadError(library: 'addon' | 'simulator', file: string, cause: unknown): Error {

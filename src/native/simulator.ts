@@ -1,9 +1,8 @@
 /** Loads the simulator's controls. The same library is also the driver that the addon opens. */
-import path from 'node:path';
-import { BUILD_FOLDER } from './addon';
+import { SIMULATOR_PATH } from './binaries';
 import { loadError } from './load-error';
 
-export const SIMULATOR_PATH = path.join(BUILD_FOLDER, 'simulated_cuda.so');
+export { SIMULATOR_PATH };
 
 /** The kinds of driver call that can be made to fail, in the order of `SimCall`. */
 export const FAILABLE_CALLS = ['allocate', 'copy', 'launch', 'pin'] as const;

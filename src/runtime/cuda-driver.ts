@@ -1,4 +1,5 @@
 /** Which CUDA driver is in use, which GPUs it has, and why it has none. */
+import { existsSync } from 'node:fs';
 import { device } from '../core/device';
 import { DeviceUnavailableError } from '../core/errors';
 import { native, nativeFailure } from '../native/addon';
@@ -18,6 +19,9 @@ const OLDEST_DRIVER_VERSION = 12000;
 const NO_GPU =
   'The NVIDIA driver found no GPU (CUDA_ERROR_NO_DEVICE). Check `nvidia-smi` and ' +
   'CUDA_VISIBLE_DEVICES; in a container, pass the GPU in with `--gpus all`.';
+
+const NO_CUDA_ON_MACOS =
+  "macOS has no CUDA. Use 'cpu' or 'webgpu', or test without a GPU through module-device/testing.";
 
 /** What the results of `cuInit` mean for a user. */
 const START_FAILURES: Readonly<Partial<Record<number, string>>> = {
@@ -66,6 +70,7 @@ const locations = new WeakMap<Backend, GpuLocation>();
 function explainOpenFailure(library: string, error: unknown): string {
   const failure = nativeFailure(error);
   if (failure?.kind === 'library') {
+    if (library === SYSTEM_DRIVER && process.platform === 'darwin') return NO_CUDA_ON_MACOS;
     const remedy =
       library === SYSTEM_DRIVER
         ? 'Install NVIDIA driver 525 or later, or test without a GPU through module-device/testing.'
@@ -104,7 +109,11 @@ function open(source: DriverSource, owner?: DeviceOwner): CudaDriver {
 }
 
 function systemLibrary(): string {
-  return process.env.MODULE_DEVICE_CUDA_DRIVER || SYSTEM_DRIVER;
+  const named = process.env.MODULE_DEVICE_CUDA_DRIVER || SYSTEM_DRIVER;
+  // Where the simulator lies after a build from source, which a prebuilt package does not make.
+  const isUnbuiltSimulator =
+    named.endsWith('module-device/build/Release/simulated_cuda.so') && !existsSync(named);
+  return named === 'simulator' || isUnbuiltSimulator ? SIMULATOR_PATH : named;
 }
 
 function openSystemDriver(): CudaDriver {

@@ -12,12 +12,6 @@
 
 namespace sim::ptx {
 
-inline bool hasWideVectors() {
-#ifdef __x86_64__
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-#else
-  return false;
-#endif
-}
+bool hasWideVectors();
 
 }  // namespace sim::ptx
