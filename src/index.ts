@@ -98,10 +98,19 @@ export { tensorContainer } from './decorators/tensor-container';
 
 export { Dropout, GELU, ReLU } from './layers/activations';
 export { ModuleDict, ModuleList, Sequential } from './layers/containers';
+export {
+  Conv1d,
+  Conv2d,
+  MaxPool2d,
+  type ConvOptions,
+  type MaxPoolOptions,
+  type Size2d,
+} from './layers/convolution';
 export { Embedding } from './layers/embedding';
 export { Linear, type LinearOptions } from './layers/linear';
 export {
   BatchNorm1d,
+  BatchNorm2d,
   LayerNorm,
   type BatchNormOptions,
   type LayerNormOptions,

@@ -21,6 +21,7 @@ test('the package exports exactly these values', () => {
       module_device getDeviceMetadata onDeviceTransfer beforeDeviceTransfer moveInputs buffer
       untracked noSplit tensorContainer cloneModule toEmpty onDeviceTransferFailed prepareMove
       Linear Embedding LayerNorm BatchNorm1d Dropout ReLU GELU Sequential ModuleList ModuleDict
+      Conv1d Conv2d BatchNorm2d MaxPool2d
       loadSafetensors saveSafetensors readCheckpointInfo loadModel saveModel
       inferDeviceMap dispatchModel describePlacement formatPlacement
       noGrad crossEntropy mseLoss SGD AdamW DataLoader retryWithSmallerBatch

@@ -2,6 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { device, Parameter, Tensor, tensor, tidy, type Device, type DType } from 'module-device';
+import { addon } from '../../src/native/addon';
 import { expectClose, flatten } from './close';
 import { describeEachDevice } from './devices';
 
@@ -136,7 +137,7 @@ export function readFixture(file: string): unknown {
   return JSON.parse(readFileSync(join(__dirname, '../fixtures', file), 'utf8'));
 }
 
-/** One test for each operation in a fixture file, on each device and, for shapes only, on meta. */
+/** One test for each operation in a file: on each device and instruction set, and on meta. */
 export function describeFixtures(title: string, file: string, calls: Calls): void {
   const cases = readFixture(file) as Case[];
   const operations = [...new Set(cases.map(({ operation }) => operation))];
@@ -158,5 +159,13 @@ export function describeFixtures(title: string, file: string, calls: Calls): voi
   describeEachDevice(`${title} give PyTorch's results and gradients`, testEach, {
     cacheMemory: false,
   });
+  const [best, ...others] = addon().instructionSets();
+  for (const name of others) {
+    describe(`${title} give PyTorch's results and gradients, with the ${name} instruction set`, () => {
+      beforeAll(() => addon().useInstructionSet(name));
+      afterAll(() => addon().useInstructionSet(best));
+      testEach(device('cpu'));
+    });
+  }
   describe(`${title} give PyTorch's shapes and dtypes, on meta`, () => testEach(device('meta')));
 }

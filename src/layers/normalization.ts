@@ -7,7 +7,7 @@ import { Module } from '../module/module';
 import type { Parameter } from '../module/parameter';
 import { ones, zeros } from '../tensor/create';
 import { operate } from '../tensor/operate';
-import { batchNorm, layerNorm } from '../tensor/ops/normalization';
+import { batchNorm, layerNorm, type BatchNormLayer } from '../tensor/ops/normalization';
 import type { Tensor } from '../tensor/tensor';
 import { constant, newParameter, parseLayerOptions } from './weights';
 
@@ -17,7 +17,7 @@ export interface LayerNormOptions extends TensorOptions {
   eps?: number;
 }
 
-/** The options of `BatchNorm1d`. */
+/** The options of `BatchNorm1d` and `BatchNorm2d`. */
 export interface BatchNormOptions extends LayerNormOptions {
   /** The share of each batch in the running statistics. It defaults to 0.1. */
   momentum?: number;
@@ -27,14 +27,14 @@ function parseEps(layer: string, options: LayerNormOptions | undefined): number 
   return checkBetween(layer, 'eps', options?.eps ?? 1e-5, 0, Infinity);
 }
 
-function parseMomentum(momentum: unknown): number {
+function parseMomentum(layer: string, momentum: unknown): number {
   if (momentum === null) {
     const message =
-      'BatchNorm1d: momentum null is taken as 0.1, where PyTorch would average all batches ' +
+      `${layer}: momentum null is taken as 0.1, where PyTorch would average all batches ` +
       'equally. Pass a number.';
     warnOnce('MODULE_DEVICE_IGNORED_ARGUMENT', 'momentum', message);
   }
-  return checkBetween('BatchNorm1d', 'momentum', momentum ?? 0.1, 0, 1);
+  return checkBetween(layer, 'momentum', momentum ?? 0.1, 0, 1);
 }
 
 /** Normalises each vector along the last dimension. */
@@ -69,7 +69,7 @@ export class LayerNorm extends Module {
  * Normalises each channel over the batch. In training it uses the batch's own statistics and keeps
  * running ones, which it uses after `eval()`. Its buffers have PyTorch's names.
  */
-export class BatchNorm1d extends Module {
+export abstract class BatchNorm extends Module {
   weight: Parameter;
   bias: Parameter;
   declare running_mean: Tensor;
@@ -78,16 +78,16 @@ export class BatchNorm1d extends Module {
   readonly eps: number;
   readonly momentum: number;
 
-  constructor(
+  protected constructor(
+    layer: BatchNormLayer,
     readonly size: number,
-    options?: BatchNormOptions,
+    options: BatchNormOptions | undefined,
   ) {
     super();
-    checkLayerArity(BatchNorm1d, new.target, arguments, 2);
-    checkInteger('BatchNorm1d', 'the size', size, 0);
-    const placement = parseLayerOptions('BatchNorm1d', options, ['eps', 'momentum']);
-    this.eps = parseEps('BatchNorm1d', options);
-    this.momentum = parseMomentum(options?.momentum);
+    checkInteger(layer, 'the size', size, 0);
+    const placement = parseLayerOptions(layer, options, ['eps', 'momentum']);
+    this.eps = parseEps(layer, options);
+    this.momentum = parseMomentum(layer, options?.momentum);
 
     this.weight = newParameter(placement, [size], constant(1));
     this.bias = newParameter(placement, [size], constant(0));
@@ -95,12 +95,38 @@ export class BatchNorm1d extends Module {
     this.registerBuffer('running_var', ones([size], placement));
     this.registerBuffer('num_batches_tracked', zeros([], { ...placement, dtype: 'int64' }));
   }
+}
+
+function normalizeBatch(layer: BatchNormLayer, module: BatchNorm, input: Tensor): Tensor {
+  const { weight, bias, running_mean, running_var, num_batches_tracked } = module;
+  const operands = [input, weight, bias, running_mean, running_var, num_batches_tracked] as const;
+  return operate(layer, operands, (views, tape) => batchNorm(layer, views, module, tape));
+}
+
+/** Batch normalisation of vectors or of sequences. */
+export class BatchNorm1d extends BatchNorm {
+  constructor(size: number, options?: BatchNormOptions) {
+    checkLayerArity(BatchNorm1d, new.target, arguments, 2);
+    super('BatchNorm1d', size, options);
+  }
 
   /** Takes and gives `[batch, size]` or `[batch, size, length]`. */
   forward(input: Tensor): Tensor {
     warnOfSurplusInput('BatchNorm1d', arguments);
-    const { weight, bias, running_mean, running_var, num_batches_tracked } = this;
-    const operands = [input, weight, bias, running_mean, running_var, num_batches_tracked] as const;
-    return operate('BatchNorm1d', operands, (views, tape) => batchNorm(views, this, tape));
+    return normalizeBatch('BatchNorm1d', this, input);
+  }
+}
+
+/** Batch normalisation of images. */
+export class BatchNorm2d extends BatchNorm {
+  constructor(size: number, options?: BatchNormOptions) {
+    checkLayerArity(BatchNorm2d, new.target, arguments, 2);
+    super('BatchNorm2d', size, options);
+  }
+
+  /** Takes and gives `[batch, size, height, width]`. */
+  forward(input: Tensor): Tensor {
+    warnOfSurplusInput('BatchNorm2d', arguments);
+    return normalizeBatch('BatchNorm2d', this, input);
   }
 }

@@ -11,11 +11,19 @@ import { writeInto } from './ops/write';
 
 const CASTABLE: readonly DType[] = ['float16', 'bfloat16', 'float32'];
 
-const IN_HALF = new Set(['matmul', 'Linear', 'scaledDotProductAttention']);
+const IN_HALF = new Set(['matmul', 'Linear', 'Conv1d', 'Conv2d', 'scaledDotProductAttention']);
 
 /** PyTorch's choice on CUDA, which here holds on every device. */
 const IN_FLOAT32 = new Set([
-  ...['LayerNorm', 'BatchNorm1d', 'softmax', 'logSoftmax', 'crossEntropy', 'mseLoss'],
+  ...[
+    'LayerNorm',
+    'BatchNorm1d',
+    'BatchNorm2d',
+    'softmax',
+    'logSoftmax',
+    'crossEntropy',
+    'mseLoss',
+  ],
   ...['exp', 'log', 'pow', 'rsqrt', 'sum', 'rmsNorm', 'RMSNorm'],
 ]);
 

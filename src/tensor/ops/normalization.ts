@@ -1,12 +1,12 @@
 /** Layer and batch normalisation. Both work in float32, whatever their input's precision. */
 import { numelOf, sameShape, showShape } from '../../core/shape';
-import { asDense } from '../../runtime/launch';
+import { asDense, launch } from '../../runtime/launch';
 import { View } from '../../runtime/view';
 import type { Tape } from '../autograd/graph';
 import { launchFused } from './composites';
 import { add, cast, div, map, mul, reduce, reshaped, sub, sumToShape } from './kernels';
 import { checkComputes, checkFloats, checkSameDType } from './promotion';
-import { shapeError } from './shapes';
+import { broadcastTo, shapeError } from './shapes';
 import { checkWritable, writeInto } from './write';
 
 /** Takes the mean of each group of elements that is normalised together, keeping the rank. */
@@ -76,32 +76,48 @@ export function layerNorm(x: View, weight: View, bias: View, eps: number, tape?:
 /** The input, weight, bias, running mean, running variance and count of batches. */
 export type BatchNormOperands = readonly [View, View, View, View, View, View];
 
+export type BatchNormLayer = 'BatchNorm1d' | 'BatchNorm2d';
+
 export interface BatchNormSettings {
   readonly training: boolean;
   readonly eps: number;
   readonly momentum: number;
 }
 
-function checkBatchNorm(operands: BatchNormOperands, training: boolean): void {
+const BATCH_NORM_INPUTS = {
+  BatchNorm1d: { ranks: [2, 3], shapes: '[batch, size] or [batch, size, length]' },
+  BatchNorm2d: { ranks: [4], shapes: '[batch, size, height, width]' },
+};
+
+function checkBatchNorm(
+  layer: BatchNormLayer,
+  operands: BatchNormOperands,
+  training: boolean,
+): void {
   const [x] = operands;
-  checkFloats('BatchNorm1d', x.dtype);
+  const { ranks, shapes } = BATCH_NORM_INPUTS[layer];
+  checkFloats(layer, x.dtype);
   for (const perChannel of operands.slice(1, 5)) {
-    checkComputes('BatchNorm1d', perChannel.dtype);
-    if (x.shape.length < 2 || x.shape.length > 3 || !sameShape([x.shape[1]], perChannel.shape)) {
-      const advice = 'Give the input the shape [batch, size] or [batch, size, length].';
-      throw shapeError('BatchNorm1d', x.shape, perChannel.shape, advice);
+    checkComputes(layer, perChannel.dtype);
+    if (!ranks.includes(x.shape.length) || !sameShape([x.shape[1]], perChannel.shape)) {
+      throw shapeError(layer, x.shape, perChannel.shape, `Give the input the shape ${shapes}.`);
     }
   }
   if (training && x.numel === x.shape[1] && x.numel > 0) {
     throw new RangeError(
-      `BatchNorm1d: an input of shape ${showShape(x.shape)} has one value for each channel, which ` +
+      `${layer}: an input of shape ${showShape(x.shape)} has one value for each channel, which ` +
         'has no variance. Train on larger batches, or call eval().',
     );
   }
 }
 
 /** Computes every new value before it writes one, so that a failure leaves them in step. */
-function updateRunning(operands: BatchNormOperands, batch: Standardized, momentum: number): void {
+function updateRunning(
+  layer: BatchNormLayer,
+  operands: BatchNormOperands,
+  batch: Standardized,
+  momentum: number,
+): void {
   const [x, , , runningMean, runningVariance, batchCount] = operands;
   const count = x.numel / x.shape[1];
   const movingAverage = (running: View, value: View, share: number) =>
@@ -115,17 +131,18 @@ function updateRunning(operands: BatchNormOperands, batch: Standardized, momentu
     ],
     [batchCount, add(batchCount, 1)],
   ];
-  for (const [target, value] of updates) checkWritable('BatchNorm1d', target, value);
+  for (const [target, value] of updates) checkWritable(layer, target, value);
   for (const [target, value] of updates) writeInto(target, value);
 }
 
 export function batchNorm(
+  layer: BatchNormLayer,
   operands: BatchNormOperands,
   settings: BatchNormSettings,
   tape?: Tape,
 ): View {
   const { training, eps, momentum } = settings;
-  checkBatchNorm(operands, training);
+  checkBatchNorm(layer, operands, training);
   const [x, weight, bias, runningMean, runningVariance] = operands;
 
   const channelShape = x.shape.map((size, dim) => (dim === 1 ? size : 1));
@@ -134,17 +151,31 @@ export function batchNorm(
   const average: Average = (values) => div(sumToShape(values, channelShape), x.numel / x.shape[1]);
 
   // An empty batch has no statistics to learn from.
-  const batch = training && x.numel > 0 ? standardize(x, average, eps) : undefined;
-  const scale = batch?.scale ?? map('rsqrt', add(perChannelView(runningVariance), eps));
-  const values = batch?.values ?? mul(sub(widen(x), perChannelView(runningMean)), scale);
-  const result = cast(add(mul(values, perChannelView(weight)), perChannelView(bias)), x.dtype);
-  if (batch) updateRunning(operands, batch, momentum);
+  if (training && x.numel > 0) {
+    const batch = standardize(x, average, eps);
+    const { values, scale } = batch;
+    const result = cast(add(mul(values, perChannelView(weight)), perChannelView(bias)), x.dtype);
+    updateRunning(layer, operands, batch, momentum);
+    tape?.define(0, [values, scale, weight], (g) =>
+      standardizeBackward(mul(widen(g), perChannelView(weight)), batch, average),
+    );
+    tape?.define(1, [values], (g) => total(mul(widen(g), values)));
+    tape?.define(2, [], (g) => total(widen(g)));
+    return result;
+  }
 
-  tape?.define(0, [values, scale, weight], (g) => {
-    const weighted = mul(widen(g), perChannelView(weight));
-    return batch ? standardizeBackward(weighted, batch, average) : mul(weighted, scale);
-  });
-  tape?.define(1, [values], (g) => total(mul(widen(g), values)));
-  tape?.define(2, [], (g) => total(widen(g)));
-  return result;
+  // Fixed statistics fold into a factor and a shift for each channel, which saves two passes.
+  const mean = perChannelView(runningMean);
+  const scale = map('rsqrt', add(perChannelView(runningVariance), eps));
+  const factor = mul(scale, perChannelView(weight));
+  const shift = sub(perChannelView(bias), mul(mean, factor));
+  const result = mul(widen(x), factor);
+  launch('add', [result, result, broadcastTo(shift, x.shape)]);
+  if (tape) {
+    const values = mul(sub(widen(x), mean), scale);
+    tape.define(0, [factor], (g) => mul(widen(g), factor));
+    tape.define(1, [values], (g) => total(mul(widen(g), values)));
+    tape.define(2, [], (g) => total(widen(g)));
+  }
+  return cast(result, x.dtype);
 }
