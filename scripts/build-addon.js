@@ -70,7 +70,8 @@ main().catch((error) => {
   const toolchain = TOOLCHAINS[process.platform] ?? 'a C++17 compiler, GNU make and Python 3';
   console.error(
     `${error.message}\nmodule-device could not build its addon. It needs ${toolchain}. ` +
-      'It needs no CUDA toolkit. Install what is missing, then install the package again.',
+      'It needs no CUDA toolkit. Install what is missing, then run `npm rebuild module-device`, ' +
+      'or repeat the install.',
   );
   process.exitCode = 1;
 });

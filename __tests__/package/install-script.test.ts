@@ -1,15 +1,17 @@
-import { cpSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { cpSync, existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import path from 'node:path';
+import { ADDON_PATH, SIMULATOR_PATH, systemName } from '../../src/native/binaries';
+import { useFolder } from '../support/files';
 import { ROOT, runNode } from '../support/programs';
 
 /** Runs the install script with a stand-in for node-gyp, which prints its arguments. */
-function install(env: NodeJS.ProcessEnv, exitCode = 0) {
+function install(env: NodeJS.ProcessEnv, exitCode = 0, root = ROOT) {
   const folder = mkdtempSync(path.join(tmpdir(), 'module-device-'));
   try {
     const script = `#!/bin/sh\necho "$@"\nexit ${exitCode}\n`;
     writeFileSync(path.join(folder, 'node-gyp'), script, { mode: 0o755 });
-    return runNode([path.join('scripts', 'build-addon.js')], { PATH: folder, ...env });
+    return runNode([path.join(root, 'scripts', 'build-addon.js')], { PATH: folder, ...env });
   } finally {
     rmSync(folder, { recursive: true });
   }
@@ -36,6 +38,37 @@ test('says what a failed build needs', () => {
   const { status, stderr } = install({}, 2);
   expect(stderr).toMatch(/C\+\+17 compiler.*npm rebuild module-device/);
   expect(status).toBe(1);
+});
+
+describe('in an installed package', () => {
+  const inPackage = useFolder();
+  const prebuilt = (file: string) => inPackage(path.join('prebuilds', systemName(), file));
+  const installIt = (env = {}) => install(env, 0, inPackage('.'));
+
+  beforeEach(() => {
+    for (const part of ['scripts/build-addon.js', 'dist/native']) {
+      cpSync(path.join(ROOT, part), inPackage(part), { recursive: true });
+    }
+    for (const file of [ADDON_PATH, SIMULATOR_PATH]) cpSync(file, prebuilt(path.basename(file)));
+  });
+
+  test('builds nothing if the prebuilt binaries load, and removes an earlier build', () => {
+    mkdirSync(inPackage('build'));
+    expect(installIt()).toMatchObject({ status: 0, stdout: '' });
+    expect(existsSync(inPackage('build'))).toBe(false);
+  });
+
+  test('builds when asked to', () => {
+    expect(installIt({ npm_config_build_from_source: 'true' }).stdout).toMatch(/^configure build/);
+  });
+
+  test.each([
+    ['is missing', rmSync],
+    ['does not load', (file: string) => writeFileSync(file, 'for another system')],
+  ])('builds if one %s', (_why, spoil) => {
+    spoil(prebuilt(path.basename(SIMULATOR_PATH)));
+    expect(installIt().stdout).toMatch(/^configure build/);
+  });
 });
 
 /** Runs a copy of the prepare script in a package with these folders, with a stand-in for npm. */
