@@ -11,11 +11,13 @@ import { sharing } from './sharing';
 import { tracking } from './tracking';
 import { training } from './training';
 import { transfer } from './transfer';
+import { vision } from './vision';
 
 export const BENCHMARKS = [
   tracking,
   transfer,
   inference,
+  vision,
   host,
   matmul,
   checkpoint,

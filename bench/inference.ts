@@ -3,7 +3,7 @@ import { noGrad, randn, type DType } from 'module-device';
 import { generate } from '../examples/models/gpt2';
 import { AS_FAST, speedRows, timeOn, timePerCall, type Benchmark, type Row } from './harness';
 import { DISTILGPT2, distilGpt2, MINILM, miniLm, tokenIds, tokenList } from './models';
-import { runPython, type Times } from './python';
+import { inTurns, runPython, type Times } from './python';
 import { sized } from './settings';
 
 const MODELS = {
@@ -11,6 +11,7 @@ const MODELS = {
   distilgpt2: { build: distilGpt2, config: DISTILGPT2 },
 };
 const MIB = 2 ** 20;
+const BEYOND_ONNX = { text: '1.25 times as fast', leastSpeedup: 1.25 };
 
 interface Target {
   device: 'cpu' | 'cuda';
@@ -41,22 +42,22 @@ function forward(
   const { build, config } = MODELS[name];
   const calls = sized(batch === 1 ? 100 : 3, 1);
 
-  const measure = () => {
+  return on(target, `${name}-${batch}x${length}`, (where) => {
     using model = build(target);
     using ids = tokenIds(batch, length, target.device);
-    const seconds = timeOn(target.device, () => model.forward(ids), calls);
-    return { seconds, ids: ids.toArray() };
-  };
-  return on(target, `${name}-${batch}x${length}`, (where) => {
-    const { seconds, ids } = measure();
-    const plan = { task: 'forward', ...target, model: name, config, ids, calls };
+    const plan = { task: 'forward', ...target, model: name, config, ids: ids.toArray(), calls };
     const hasExport = name === 'MiniLM' && target === CPU;
-    const references = {
-      ...(runPython('inference.py', plan) as Times | undefined),
-      ...(hasExport && (runPython('onnx_inference.py', plan) as Times | undefined)),
-    };
+    const { seconds, references } = inTurns(
+      hasExport && batch > 1 ? 5 : 1,
+      () => timeOn(target.device, () => model.forward(ids), calls),
+      () => ({
+        ...(hasExport && (runPython('onnx_inference.py', plan) as Times | undefined)),
+        ...(runPython('inference.py', plan) as Times | undefined),
+      }),
+    );
     const title = `${name} forward, ${batch}×${length}, ${where}`;
-    return speedRows(title, seconds, references, { PyTorch: AS_FAST });
+    const targets = { PyTorch: AS_FAST, 'ONNX Runtime': batch > 1 ? BEYOND_ONNX : undefined };
+    return speedRows(title, seconds, references, targets);
   });
 }
 

@@ -1,46 +1,96 @@
-/** A large product, against the fastest library at hand. */
-import { randn, type DType } from 'module-device';
-import { median, speedRow, timeOn, type Benchmark, type Row } from './harness';
-import { runPython, type Times } from './python';
-import { roundsOf, sized } from './settings';
+/** Large products, against the fastest library at hand. */
+import { createRequire } from 'node:module';
+import { Linear, randn, type DType } from 'module-device';
+import { speedRow, speedRows, timeOn, type Benchmark, type Row } from './harness';
+import { inTurns, runPython, type Times } from './python';
+import { sized } from './settings';
 
 const CALLS = 10;
 
-function timeOurs(side: number, device: string, dtype: DType): number {
+const NEAR_FASTEST = { text: '90% of the fastest library', leastSpeedup: 0.9 };
+const NEARER_FASTEST = { text: '95% of the fastest library', leastSpeedup: 0.95 };
+
+function fastestOf(references: Times): [string, number | undefined] {
+  return (
+    Object.entries(references)
+      .sort((a, b) => a[1] - b[1])
+      .at(0) ?? ['', undefined]
+  );
+}
+
+function square(
+  side: number,
+  device: string,
+  dtype: DType,
+  target = NEAR_FASTEST,
+  variables?: NodeJS.ProcessEnv,
+): Row {
   using a = randn([side, side], { device, dtype });
   using b = randn([side, side], { device, dtype });
-  return timeOn(device, () => a.matmul(b), CALLS);
-}
-
-/** The library with the lowest median. */
-function fastestOf(turns: readonly Times[]): [string, number | undefined] {
-  const libraries = Object.keys(turns.at(0) ?? {}).map((name): [string, number] => [
-    name,
-    median(turns.map((turn) => turn[name])),
-  ]);
-  return libraries.sort((a, b) => a[1] - b[1]).at(0) ?? ['', undefined];
-}
-
-/** On the CPU the sides take turns, since a shared machine's speed drifts by more than they differ. */
-function measure(side: number, device: string, dtype: DType): Row[] {
-  const ours: number[] = [];
-  const theirs: Times[] = [];
-  for (let turn = 0; turn < (device === 'cpu' ? roundsOf(7) : 1); turn++) {
-    ours.push(timeOurs(side, device, dtype));
-    const references = runPython('matmul.py', { side, device, dtype, calls: CALLS });
-    if (!references) break;
-    theirs.push(references as Times);
-  }
+  const plan = { task: 'square', side, device, dtype, calls: CALLS };
+  const { seconds, references } = inTurns(
+    device === 'cpu' ? 7 : 1,
+    () => timeOn(device, () => a.matmul(b), CALLS),
+    () => runPython('matmul.py', plan, variables),
+  );
   const title = `${side}³ matmul, ${device === 'cpu' ? 'CPU' : 'GPU'}, ${dtype}`;
-  const target = { text: '90% of the fastest library', leastSpeedup: 0.9 };
-  return [speedRow(title, median(ours), fastestOf(theirs), target)];
+  return speedRow(title, seconds, fastestOf(references), target);
+}
+
+interface InstructionSets {
+  instructionSets(): string[];
+  useInstructionSet(name: string): void;
+}
+
+/** What keeps PyTorch's own kernels, MKL, oneDNN and OpenBLAS from using AVX-512. */
+const AVX2_ONLY = {
+  ATEN_CPU_CAPABILITY: 'avx2',
+  MKL_ENABLE_INSTRUCTIONS: 'AVX2',
+  ONEDNN_MAX_CPU_ISA: 'AVX2',
+  OPENBLAS_CORETYPE: 'Haswell',
+};
+
+function squareWithAvx2(side: number): Row[] {
+  // The choice of instruction set is not public.
+  const internal = createRequire(require.resolve('module-device'))('./native/addon') as {
+    addon(): InstructionSets;
+  };
+  const available = internal.addon().instructionSets();
+  if (!available.includes('avx2')) {
+    return [{ measure: 'Matmul with AVX2', ours: 'not measured: this processor has no AVX2' }];
+  }
+  internal.addon().useInstructionSet('avx2');
+  // Where AVX2 is the best there is, each library keeps its own choice of kernels.
+  const variables = available[0] === 'avx2' ? {} : AVX2_ONLY;
+  const row = square(side, 'cpu', 'float32', NEARER_FASTEST, variables);
+  return [{ ...row, measure: `${row.measure}, with AVX2` }];
+}
+
+/** The widest layer of SmolLM2-135M on a prompt. Few processors multiply bfloat16 faster than float32. */
+function promptLayer(): Row[] {
+  const [rows, inputs, outputs] = sized([512, 576, 1536], [8, 8, 8]);
+  using layer = new Linear(inputs, outputs, { bias: false, dtype: 'bfloat16' });
+  using x = randn([rows, inputs], { dtype: 'bfloat16' });
+  const plan = { task: 'linear', rows, inputs, outputs, calls: CALLS };
+  const { seconds, references } = inTurns(
+    5,
+    () => timeOn('cpu', () => layer.forward(x), CALLS),
+    () => runPython('matmul.py', plan),
+  );
+  return speedRows(
+    `Linear(${inputs}, ${outputs}) on ${rows} rows, CPU, bfloat16`,
+    seconds,
+    references,
+  );
 }
 
 export const matmul: Benchmark[] = [
-  { name: 'matmul/cpu', run: () => measure(sized(1024, 16), 'cpu', 'float32') },
+  { name: 'matmul/cpu', run: () => [square(sized(1024, 16), 'cpu', 'float32')] },
+  { name: 'matmul/avx2', run: () => squareWithAvx2(sized(1024, 16)) },
+  { name: 'matmul/bfloat16-prompt', run: promptLayer },
   ...(['float32', 'float16'] as const).map((dtype) => ({
     name: `matmul/gpu-${dtype}`,
     needsGpu: true,
-    run: () => measure(sized(4096, 16), 'cuda', dtype),
+    run: () => [square(sized(4096, 16), 'cuda', dtype)],
   })),
 ];
