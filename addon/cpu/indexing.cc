@@ -1,5 +1,7 @@
-// Gather, and its gradient.
+// Gather and scatter, and the check of scores, which is reported as a bad index is.
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 
 #include "cpu/convert.h"
 #include "cpu/kernels.h"
@@ -29,6 +31,18 @@ void checkIndices(const Operand& index, int64_t size) {
   }
 }
 
+// Copies `count` elements of `size` bytes to a dense row. A row of one is common, and far too short
+// to pay for a call.
+inline void moveRow(void* out, const void* in, int64_t inStride, int64_t count, int64_t size) {
+  if (count == 1 && size == 4) {
+    memcpy(out, in, 4);
+  } else if (count == 1 && size == 8) {
+    memcpy(out, in, 8);
+  } else {
+    moveElements(out, 1, in, inStride, count, size);
+  }
+}
+
 void gather(const Launch& launch) {
   const Operand& out = launch.operands[0];
   const Operand& source = launch.operands[1];
@@ -36,18 +50,48 @@ void gather(const Launch& launch) {
   const int64_t count = out.shape[1];
   const int64_t inner = out.shape[2];
   const int64_t size = source.shape[1];
+  const int64_t bytes = sizeOf(out.dtype);
   checkIndices(index, size);
 
-  // Finding a row costs about as much as copying a cache line.
-  const int64_t grain = itemsPerGrain(kCheapGrain, inner + 16);
+  // Finding a row costs about as much as copying a few elements.
+  const int64_t grain = itemsPerGrain(kCheapGrain, inner + 4);
   parallelFor(out.shape[0] * count, grain, [&](int64_t begin, int64_t end) {
+    int64_t outer = begin / count;
+    int64_t position = begin % count;
     for (int64_t row = begin; row < end; ++row) {
-      const int64_t outer = row / count;
-      const int64_t chosen = indexAt(index, outer, row % count, size);
+      const int64_t chosen = indexAt(index, outer, position, size);
       const int64_t offset = outer * source.strides[0] + chosen * source.strides[1];
-      moveElements(advance(out.data, out.dtype, row * inner), 1,
-                   advance(source.data, out.dtype, offset), source.strides[2], inner,
-                   sizeOf(out.dtype));
+      moveRow(static_cast<char*>(out.data) + row * inner * bytes,
+              static_cast<const char*>(source.data) + offset * bytes, source.strides[2], inner,
+              bytes);
+      if (++position < count) continue;
+      position = 0;
+      ++outer;
+    }
+  });
+}
+
+// One thread takes all the rows that may have the same place, so the last of them stays.
+void scatter(const Launch& launch) {
+  const Operand& out = launch.operands[0];
+  const Operand& source = launch.operands[1];
+  const Operand& index = launch.operands[2];
+  const int64_t size = out.shape[1];
+  const int64_t inner = out.shape[2];
+  const int64_t count = source.shape[1];
+  const int64_t bytes = sizeOf(out.dtype);
+  checkIndices(index, size);
+
+  const int64_t grain = itemsPerGrain(kCheapGrain, count * (inner + 4));
+  parallelFor(out.shape[0], grain, [&](int64_t begin, int64_t end) {
+    for (int64_t outer = begin; outer < end; ++outer) {
+      for (int64_t position = 0; position < count; ++position) {
+        const int64_t row = outer * size + indexAt(index, outer, position, size);
+        const int64_t offset = outer * source.strides[0] + position * source.strides[1];
+        moveRow(static_cast<char*>(out.data) + row * inner * bytes,
+                static_cast<const char*>(source.data) + offset * bytes, source.strides[2], inner,
+                bytes);
+      }
     }
   });
 }
@@ -82,7 +126,16 @@ void scatterAdd(const Launch& launch) {
   });
 }
 
+void checkScores(const Launch& launch) {
+  const auto* scores = static_cast<const float*>(launch.operands[0].data);
+  for (int64_t i = 0; i < launch.operands[0].shape[0]; ++i) {
+    if (!std::isfinite(scores[i])) throw IndexError(scores[i] < 0 ? 1 : 0, -1);
+  }
+}
+
+const bool kHasCheckScores = kernels.add({Kernel::kCheckScores}, checkScores);
 const bool kHasGather = kernels.add({Kernel::kGather}, gather);
+const bool kHasScatter = kernels.add({Kernel::kScatter}, scatter);
 const bool kHasScatterAdd = kernels.add({Kernel::kScatterAdd}, scatterAdd);
 
 }  // namespace

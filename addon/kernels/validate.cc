@@ -9,6 +9,7 @@
 #include "kernels/catalog.h"
 #include "kernels/layout.h"
 #include "kernels/quantization.h"
+#include "kernels/table.h"
 
 namespace md {
 namespace {
@@ -145,6 +146,12 @@ void validate(const Launch& launch) {
   }
   for (; operand != std::end(launch.operands); ++operand) {
     if (operand->kind != Kind::kAbsent) refuse(entry, "it", "has too many operands");
+  }
+
+  // A row of the table can say that two sizes are equal, but not that one is the smaller.
+  const bool sorts = launch.kernel == Kernel::kArgsort;
+  if (sorts && launch.operands[0].shape[1] > launch.operands[1].shape[1]) {
+    refuse(entry, "out", "has the wrong shape");
   }
 
   const double* scalar = launch.scalars;

@@ -189,11 +189,23 @@ export class Backend implements BackendFacts {
 
   private badIndex(index: number, size: number): RangeError {
     const when = this.isAccelerator ? `, in an earlier operation on ${this.device}` : '';
+    // No dimension has this size: it is the report of the kernel `checkScores`.
+    if (size === -1) return badWeights(index === 1, when);
     return new RangeError(
       `Index ${index} is out of range for a dimension of size ${size}${when}. ` +
         `Keep indices and labels at least 0 and below ${size}.`,
     );
   }
+}
+
+function badWeights(areTooFew: boolean, when: string): RangeError {
+  return new RangeError(
+    areTooFew
+      ? `multinomial: a row had too few weights above 0${when}. ` +
+          'Give each row at least one for each different index that is drawn.'
+      : `multinomial: a weight was negative, infinite or NaN${when}. ` +
+          'Pass probabilities, such as the softmax of finite logits.',
+  );
 }
 
 export const hostBackend = new Backend(CPU, 0, {

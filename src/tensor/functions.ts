@@ -8,14 +8,23 @@ import * as losses from './ops/losses';
 import * as masking from './ops/masking';
 import type { Tensor } from './tensor';
 
+function checkTensors(operation: string, tensors: unknown): void {
+  if (Array.isArray(tensors) && tensors.length > 0) return;
+  throw new TypeError(`${operation}: pass an array of one or more tensors, not ${show(tensors)}.`);
+}
+
 /** Joins tensors along a dimension. Their other sizes must be equal. */
 export function cat(tensors: readonly Tensor[], dim = 0): Tensor {
   checkArity('cat', arguments, 2);
-  const given: unknown = tensors;
-  if (!Array.isArray(given) || given.length === 0) {
-    throw new TypeError(`cat: pass an array of one or more tensors, not ${show(given)}.`);
-  }
+  checkTensors('cat', tensors);
   return operate('cat', tensors, (parts, tape) => indexing.cat(parts, dim, tape));
+}
+
+/** Joins tensors of one shape along a new dimension. */
+export function stack(tensors: readonly Tensor[], dim = 0): Tensor {
+  checkArity('stack', arguments, 2);
+  checkTensors('stack', tensors);
+  return operate('stack', tensors, (parts, tape) => indexing.stack(parts, dim, tape));
 }
 
 /** The elements of `a` where the bool `condition` holds, and those of `b` elsewhere. */

@@ -1,40 +1,35 @@
 /** The operations of a tensor. Each names its operands and leaves the work to a file in ops/. */
 import { checkArity } from '../core/arguments';
 import type { Shape } from '../core/shape';
-import { Differentiable } from './autograd/differentiable';
+import type { View } from '../runtime/view';
+import type { Differentiable } from './autograd/differentiable';
+import { ElementwiseOperations } from './elementwise-operations';
 import { operate } from './operate';
-import { binary, comparison, geluKernel, power, unary } from './ops/elementwise';
-import type { BinaryName, GeluOptions, UnaryName } from './ops/elementwise';
+import { gather, scatter } from './ops/gathering';
 import { indexSelect } from './ops/indexing';
-import type { Comparison, Reduction } from './ops/kernels';
-import { maskedFill } from './ops/masking';
+import { triangle } from './ops/masking';
 import { matmul } from './ops/matmul';
-import { reduction, type ReduceOptions } from './ops/reductions';
+import { pad } from './ops/padding';
+import { cumsum, reduction } from './ops/reductions';
+import type { Dims, ReduceOptions, ReductionName } from './ops/reductions';
+import { multinomial, type MultinomialOptions } from './ops/sampling';
 import { softmax } from './ops/softmax';
+import { sortIndices, topkIndices, type SortOptions, type TopkOptions } from './ops/sorting';
 import * as views from './ops/views';
+import { split } from './split';
 import type { Tensor } from './tensor';
 
-type Operand = Tensor | number;
-
-function runUnary(name: UnaryName, x: Differentiable, args: IArguments): Tensor {
-  checkArity(name, args, 0);
-  return operate(name, [x], ([view], tape) => unary(name, view, tape));
-}
-
-function runBinary(name: BinaryName, a: Differentiable, b: Operand, args: IArguments): Tensor {
-  checkArity(name, args, 1);
-  return operate(name, [a, b], ([left, right], tape) => binary(name, left, right, tape), 1);
-}
-
-function runComparison(name: Comparison, a: Differentiable, b: Operand, args: IArguments): Tensor {
-  checkArity(name, args, 1);
-  return operate(name, [a, b], ([left, right]) => comparison(name, left, right), 1);
+/** What `sort` and `topk` give. */
+export interface ValuesAndIndices {
+  readonly values: Tensor;
+  /** Where each value was along the dimension, as int64. */
+  readonly indices: Tensor;
 }
 
 function runReduction(
-  name: Reduction,
+  name: ReductionName,
   x: Differentiable,
-  dim: number | undefined,
+  dim: Dims,
   options: ReduceOptions | undefined,
   args: IArguments,
 ): Tensor {
@@ -42,155 +37,27 @@ function runReduction(
   return operate(name, [x], ([view], tape) => reduction(name, view, dim, options, tape));
 }
 
+function runSort(
+  name: string,
+  x: Differentiable,
+  dim: number,
+  indicesOf: (view: View) => View,
+): ValuesAndIndices {
+  const indices = operate(name, [x], ([view]) => indicesOf(view));
+  try {
+    const values = operate(name, [x], ([view], tape) => gather(view, dim, indices.view, tape));
+    return { values, indices };
+  } catch (error) {
+    indices.dispose();
+    throw error;
+  }
+}
+
 /**
  * The operations of a `Tensor`. Each returns a new handle and never moves data between devices.
  * Operands broadcast, and a negative dimension counts from the end.
  */
-export abstract class TensorOperations extends Differentiable {
-  /** The sum. */
-  add(other: Tensor | number): Tensor {
-    return runBinary('add', this, other, arguments);
-  }
-
-  /** The difference. */
-  sub(other: Tensor | number): Tensor {
-    return runBinary('sub', this, other, arguments);
-  }
-
-  /** The product of each pair of elements. */
-  mul(other: Tensor | number): Tensor {
-    return runBinary('mul', this, other, arguments);
-  }
-
-  /** The quotient. Integers divide as float32. */
-  div(other: Tensor | number): Tensor {
-    return runBinary('div', this, other, arguments);
-  }
-
-  /** The larger of each pair of elements. NaN wins. */
-  maximum(other: Tensor | number): Tensor {
-    return runBinary('maximum', this, other, arguments);
-  }
-
-  /** The smaller of each pair of elements. NaN wins. */
-  minimum(other: Tensor | number): Tensor {
-    return runBinary('minimum', this, other, arguments);
-  }
-
-  /** Each element raised to a power. */
-  pow(exponent: Tensor | number): Tensor {
-    checkArity('pow', arguments, 1);
-    return operate('pow', [this, exponent], ([a, b], tape) => power(a, b, tape), 1);
-  }
-
-  /** The negative. */
-  neg(): Tensor {
-    return runUnary('neg', this, arguments);
-  }
-
-  /** The absolute value. */
-  abs(): Tensor {
-    return runUnary('abs', this, arguments);
-  }
-
-  /** The square root. */
-  sqrt(): Tensor {
-    return runUnary('sqrt', this, arguments);
-  }
-
-  /** One over the square root. */
-  rsqrt(): Tensor {
-    return runUnary('rsqrt', this, arguments);
-  }
-
-  /** e to the power of each element. */
-  exp(): Tensor {
-    return runUnary('exp', this, arguments);
-  }
-
-  /** The natural logarithm. */
-  log(): Tensor {
-    return runUnary('log', this, arguments);
-  }
-
-  /** The sine, of radians. */
-  sin(): Tensor {
-    return runUnary('sin', this, arguments);
-  }
-
-  /** The cosine, of radians. */
-  cos(): Tensor {
-    return runUnary('cos', this, arguments);
-  }
-
-  /** The hyperbolic tangent. */
-  tanh(): Tensor {
-    return runUnary('tanh', this, arguments);
-  }
-
-  /** `1 / (1 + exp(-x))`. */
-  sigmoid(): Tensor {
-    return runUnary('sigmoid', this, arguments);
-  }
-
-  /** Each element, or 0 in place of a negative one. */
-  relu(): Tensor {
-    return runUnary('relu', this, arguments);
-  }
-
-  /** `x * sigmoid(x)`. */
-  silu(): Tensor {
-    return runUnary('silu', this, arguments);
-  }
-
-  /** The Gaussian error linear unit. */
-  gelu(options?: GeluOptions): Tensor {
-    checkArity('gelu', arguments, 1);
-    const kernel = geluKernel('gelu', options);
-    return operate('gelu', [this], ([x], tape) => unary(kernel, x, tape));
-  }
-
-  /** Whether each element is equal to the other, as bool. */
-  eq(other: Tensor | number): Tensor {
-    return runComparison('eq', this, other, arguments);
-  }
-
-  /** Whether each element is different from the other, as bool. */
-  ne(other: Tensor | number): Tensor {
-    return runComparison('ne', this, other, arguments);
-  }
-
-  /** Whether each element is less than the other, as bool. */
-  lt(other: Tensor | number): Tensor {
-    return runComparison('lt', this, other, arguments);
-  }
-
-  /** Whether each element is at most the other, as bool. */
-  le(other: Tensor | number): Tensor {
-    return runComparison('le', this, other, arguments);
-  }
-
-  /** Whether each element is greater than the other, as bool. */
-  gt(other: Tensor | number): Tensor {
-    return runComparison('gt', this, other, arguments);
-  }
-
-  /** Whether each element is at least the other, as bool. */
-  ge(other: Tensor | number): Tensor {
-    return runComparison('ge', this, other, arguments);
-  }
-
-  /** A copy with `value` wherever the bool `mask` holds. */
-  maskedFill(mask: Tensor, value: Tensor | number): Tensor {
-    checkArity('maskedFill', arguments, 2);
-    return operate(
-      'maskedFill',
-      [this, mask, value],
-      ([x, holds, fill], tape) => maskedFill(x, holds, fill, tape),
-      2,
-    );
-  }
-
+export abstract class TensorOperations extends ElementwiseOperations {
   /** The matrix product, over any leading batch dimensions. Both must have one dtype. */
   matmul(other: Tensor): Tensor {
     checkArity('matmul', arguments, 1);
@@ -209,13 +76,13 @@ export abstract class TensorOperations extends Differentiable {
     return operate('logSoftmax', [this], ([x], tape) => softmax('logSoftmax', x, dim, tape));
   }
 
-  /** The sum along a dimension, or of all elements. Integers and bool sum as int64. */
-  sum(dim?: number, options?: ReduceOptions): Tensor {
+  /** The sum along one or more dimensions, or of all elements. Integers and bool sum as int64. */
+  sum(dim?: number | readonly number[], options?: ReduceOptions): Tensor {
     return runReduction('sum', this, dim, options, arguments);
   }
 
-  /** The mean along a dimension, or of all elements. */
-  mean(dim?: number, options?: ReduceOptions): Tensor {
+  /** The mean along one or more dimensions, or of all elements. */
+  mean(dim?: number | readonly number[], options?: ReduceOptions): Tensor {
     return runReduction('mean', this, dim, options, arguments);
   }
 
@@ -227,6 +94,43 @@ export abstract class TensorOperations extends Differentiable {
   /** The position of the first `max`, as int64. With no dimension, it counts in row-major order. */
   argmax(dim?: number, options?: ReduceOptions): Tensor {
     return runReduction('argmax', this, dim, options, arguments);
+  }
+
+  /** The smallest value along a dimension, or of all elements. NaN wins. */
+  min(dim?: number, options?: ReduceOptions): Tensor {
+    return runReduction('min', this, dim, options, arguments);
+  }
+
+  /** The position of the first `min`, as int64. With no dimension, it counts in row-major order. */
+  argmin(dim?: number, options?: ReduceOptions): Tensor {
+    return runReduction('argmin', this, dim, options, arguments);
+  }
+
+  /** The running sums along a dimension. Integers and bool sum as int64. */
+  cumsum(dim: number): Tensor {
+    checkArity('cumsum', arguments, 1);
+    return operate('cumsum', [this], ([x], tape) => cumsum(x, dim, tape));
+  }
+
+  /** Sorts along a dimension, the last unless told. Equals keep their order, and NaN is largest. */
+  sort(dim = -1, options?: SortOptions): ValuesAndIndices {
+    checkArity('sort', arguments, 2);
+    return runSort('sort', this, dim, (x) => sortIndices(x, dim, options));
+  }
+
+  /** The first `k` of a descending `sort`, without the cost of sorting the rest. */
+  topk(k: number, dim = -1, options?: TopkOptions): ValuesAndIndices {
+    checkArity('topk', arguments, 3);
+    return runSort('topk', this, dim, (x) => topkIndices(x, k, dim, options));
+  }
+
+  /**
+   * Draws `count` different indices, as int64, from each row of weights, which need not sum to 1.
+   * It follows `manualSeed`, and never draws an index whose weight is 0.
+   */
+  multinomial(count: number, options?: MultinomialOptions): Tensor {
+    checkArity('multinomial', arguments, 2);
+    return operate('multinomial', [this], ([x]) => multinomial(x, count, options));
   }
 
   /** The same elements in another shape, in which one size may be -1. A view if it can be. */
@@ -252,6 +156,12 @@ export abstract class TensorOperations extends Differentiable {
     checkArity('slice', arguments, 4);
     const range = { start, end, step: step ?? 1 };
     return operate('slice', [this], ([x], tape) => views.slice(x, dim, range, tape));
+  }
+
+  /** Views of `size` entries each, of which the last may have fewer, or of each of some sizes. */
+  split(size: number | readonly number[], dim = 0): Tensor[] {
+    checkArity('split', arguments, 2);
+    return split(this, size, dim);
   }
 
   /** A view with a new dimension of size 1. */
@@ -290,5 +200,43 @@ export abstract class TensorOperations extends Differentiable {
     return operate('indexSelect', [this, index], ([x, list], tape) =>
       indexSelect(x, dim, list, tape),
     );
+  }
+
+  /** An element for each index, which stands for its position along `dim`. */
+  gather(dim: number, index: Tensor): Tensor {
+    checkArity('gather', arguments, 2);
+    return operate('gather', [this, index], ([x, at], tape) => gather(x, dim, at, tape));
+  }
+
+  /** A copy with the elements of `source`, or one number, at the places that `gather` would read. */
+  scatter(dim: number, index: Tensor, source: Tensor | number): Tensor {
+    checkArity('scatter', arguments, 3);
+    return operate(
+      'scatter',
+      [this, index, source],
+      ([x, at, values], tape) => scatter(x, dim, at, values, tape),
+      2,
+    );
+  }
+
+  /** A copy of each matrix with zeros above a diagonal: the main one, or that many to its right. */
+  tril(diagonal = 0): Tensor {
+    checkArity('tril', arguments, 1);
+    return operate('tril', [this], ([x], tape) => triangle('tril', x, diagonal, tape));
+  }
+
+  /** A copy of each matrix with zeros below a diagonal: the main one, or that many to its right. */
+  triu(diagonal = 0): Tensor {
+    checkArity('triu', arguments, 1);
+    return operate('triu', [this], ([x], tape) => triangle('triu', x, diagonal, tape));
+  }
+
+  /**
+   * A copy with `value` around it. The amounts go before and after the last dimension, then the one
+   * before that, and so on. A negative amount crops.
+   */
+  pad(amounts: readonly number[], value = 0): Tensor {
+    checkArity('pad', arguments, 2);
+    return operate('pad', [this], ([x], tape) => pad(x, amounts, value, tape));
   }
 }

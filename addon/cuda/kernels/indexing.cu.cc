@@ -1,4 +1,5 @@
-// Gather and scatter. An index out of range is recorded for the host, and never followed.
+// Gather and scatter. An index out of range is recorded for the host, and never followed. The same
+// record reports scores that are not finite.
 #include "cuda/bad_index.h"
 #include "cuda/kernels/common.h"
 
@@ -17,17 +18,25 @@ struct IndexingParameters {
   int size;
 };
 
+struct ScoresParameters {
+  const float* scores;
+  int64_t count;
+  BadIndex* badIndex;
+};
+
 #ifdef __CUDACC__
+
+__device__ inline void report(volatile BadIndex* record, int64_t index, int64_t size) {
+  if (record->raised != 0) return;
+  record->index = index;
+  record->size = size;
+  __threadfence_system();  // A host that sees `raised` must see the rest.
+  record->raised = 1;
+}
 
 __device__ inline bool checkIndex(const IndexingParameters& p, int64_t index) {
   if (index >= 0 && index < p.indexedSize) return true;
-  volatile BadIndex* record = p.badIndex;
-  if (record->raised == 0) {
-    record->index = index;
-    record->size = p.indexedSize;
-    __threadfence_system();  // A host that sees `raised` must see the rest.
-    record->raised = 1;
-  }
+  report(p.badIndex, index, p.indexedSize);
   return false;
 }
 
@@ -53,6 +62,27 @@ MD_KERNEL(kBlockThreads) scatterAdd(const IndexingParameters p) {
     if (!checkIndex(p, index)) return;
     float* target = static_cast<float*>(p.indexed) + at.of[1] + index * p.indexedStride;
     atomicAdd(target, static_cast<const float*>(p.plain)[at.of[0]]);
+  });
+}
+
+// As in PyTorch, any of the elements for one place may be the one that stays.
+MD_KERNEL(kBlockThreads) scatter(const IndexingParameters p) {
+  forEachPosition(p.layout.count, [&](uint64_t position) {
+    const Offsets<3> at = locate(p.layout, position);
+    const int64_t index = load<int64_t>(p.index, p.indexType, at.of[2]);
+    if (!checkIndex(p, index)) return;
+    withBitsType(p.size, [&](auto bits) {
+      using Bits = decltype(bits);
+      Bits* target = static_cast<Bits*>(p.indexed) + at.of[1] + index * p.indexedStride;
+      *target = static_cast<const Bits*>(p.plain)[at.of[0]];
+    });
+  });
+}
+
+MD_KERNEL(kBlockThreads) checkScores(const ScoresParameters p) {
+  forEachPosition(p.count, [&](uint64_t position) {
+    const float score = p.scores[position];
+    if (!isfinite(score)) report(p.badIndex, score < 0 ? 1 : 0, -1);
   });
 }
 
@@ -84,11 +114,21 @@ void queueIndexing(ComputeContext& context, const Launch& launch) {
   p.badIndex = asPointer<BadIndex>(context.badIndexRecord());
   p.indexType = index.dtype;
   p.size = static_cast<int>(sizeOf(plain.dtype));
-  const char* entry = gathers ? "gather" : "scatterAdd";
+  const char* scatterEntry = launch.kernel == Kernel::kScatter ? "scatter" : "scatterAdd";
+  const char* entry = gathers ? "gather" : scatterEntry;
   queue(context, {ptx::indexing, entry}, coverThreads(p.layout.count), p);
 }
 
-const bool kHasIndexing = kernels.add({Kernel::kGather, Kernel::kScatterAdd}, queueIndexing);
+void queueCheckScores(ComputeContext& context, const Launch& launch) {
+  const Operand& scores = launch.operands[0];
+  const ScoresParameters p = {static_cast<const float*>(scores.data), scores.shape[0],
+                              asPointer<BadIndex>(context.badIndexRecord())};
+  queue(context, {ptx::indexing, "checkScores"}, coverThreads(p.count), p);
+}
+
+const bool kHasIndexing =
+    kernels.add({Kernel::kGather, Kernel::kScatter, Kernel::kScatterAdd}, queueIndexing);
+const bool kHasCheckScores = kernels.add({Kernel::kCheckScores}, queueCheckScores);
 
 }  // namespace
 

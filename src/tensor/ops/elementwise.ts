@@ -32,6 +32,8 @@ const asFloats: Domain = (operation, dtype) =>
 
 interface Unary {
   readonly domain: Domain;
+  /** Whether integers are their own results, and so have no kernel. */
+  readonly keepsIntegers?: boolean;
   /** Which value `gradient` gets as its second argument. */
   readonly reads?: 'input' | 'result';
   readonly gradient: (gradient: View, value: View) => View;
@@ -45,6 +47,7 @@ interface Binary {
 }
 
 const neg = (x: View) => map('neg', x);
+const zeros = (like: View) => filled(like, like.shape, 0);
 const times = (factor: Value) => (gradient: View) => mul(gradient, factor);
 const over = (divisor: Value) => (gradient: View) => div(gradient, divisor);
 
@@ -60,6 +63,9 @@ function fused(kernel: BinaryKernel): Unary['gradient'] {
 const UNARY = {
   neg: { domain: checkNumbers, gradient: neg },
   abs: { domain: checkNumbers, reads: 'input', gradient: (g, x) => mul(g, map('sign', x)) },
+  sign: { domain: checkComputes, gradient: zeros },
+  floor: { domain: checkNumbers, keepsIntegers: true, gradient: zeros },
+  round: { domain: checkNumbers, keepsIntegers: true, gradient: zeros },
   sqrt: { domain: asFloats, reads: 'result', gradient: (g, y) => div(g, mul(y, 2)) },
   rsqrt: {
     domain: asFloats,
@@ -130,7 +136,7 @@ function differentiatePower(tape: Tape, base: View, exponent: Value, result: Vie
   if (typeof exponent === 'number') {
     tape.define(0, [base], (g) =>
       exponent === 0
-        ? filled(g, g.shape, 0)
+        ? zeros(g)
         : mul(g, mul(exponent === 2 ? base : computePower(base, exponent - 1), exponent)),
     );
     return;
@@ -158,10 +164,10 @@ function differentiateExtremum(aLoses: Comparison, bLoses: Comparison): Binary['
 }
 
 export function unary(name: UnaryName, input: View, tape?: Tape): View {
-  const { domain, reads, gradient }: Unary = UNARY[name];
+  const { domain, keepsIntegers, reads, gradient }: Unary = UNARY[name];
   const x = cast(input, domain(name, input.dtype));
   const result = View.allocate(x.backend, x.dtype, x.shape);
-  launchFused(name, [result, x]);
+  launchFused(keepsIntegers && !isFloat(x.dtype) ? 'copy' : name, [result, x]);
   if (tape) {
     const saved = reads ? [reads === 'result' ? result : x] : [];
     tape.define(0, saved, (g) => gradient(g, saved[0]));
@@ -215,4 +221,9 @@ export function comparison(name: Comparison, left: View, right: Value): View {
   const needsRounding = typeof right === 'number' && (dtype === 'float16' || dtype === 'bfloat16');
   const b = needsRounding ? filled(left, [], right, dtype) : cast(right, dtype);
   return compare(name, cast(left, dtype), b);
+}
+
+export function isFinite(x: View): View {
+  if (!isFloat(checkComputes('isFinite', x.dtype))) return filled(x, x.shape, 1, 'bool');
+  return compare('lt', map('abs', x), Infinity);
 }

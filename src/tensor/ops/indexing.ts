@@ -88,3 +88,26 @@ export function cat(parts: readonly View[], dim: number, tape?: Tape): View {
   }
   return result;
 }
+
+export function stack(parts: readonly View[], dim: number, tape?: Tape): View {
+  const { backend, shape } = parts[0];
+  const along = checkDim('stack', dim, shape, shape.length + 1);
+
+  let { dtype } = parts[0];
+  for (const part of parts) {
+    if (part.dtype !== dtype) dtype = promoteDTypes('stack', dtype, part.dtype);
+    if (sameShape(part.shape, shape)) continue;
+    const advice = 'Give them all one shape, or join them with cat().';
+    throw shapeError('stack', shape, part.shape, advice);
+  }
+
+  const entry = (whole: View, position: number) =>
+    narrow(whole, along, position, 1).with(shape, whole.strides.toSpliced(along, 1));
+  const stackedShape = checkShape('stack', shape.toSpliced(along, 0, parts.length));
+  const result = View.allocate(backend, dtype, stackedShape);
+  for (const [position, part] of parts.entries()) {
+    launch('copy', [entry(result, position), part]);
+    tape?.define(position, [], (g) => entry(g, position));
+  }
+  return result;
+}

@@ -44,6 +44,13 @@ export function filled(like: View, shape: Shape, value: number, dtype = like.dty
   return result;
 }
 
+/** The `count` whole numbers from `start` on, as int64 on the device of `like`. */
+export function counting(like: View, start: number, count: number): View {
+  const result = View.allocate(like.backend, 'int64', [count]);
+  launch('arange', [result], [start]);
+  return result;
+}
+
 /** Runs a row of addon/kernels/elementwise.h that has one input. */
 export function map(kernel: UnaryKernel, x: View): View {
   const result = View.allocate(x.backend, x.dtype, x.shape);

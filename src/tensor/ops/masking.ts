@@ -1,8 +1,19 @@
 /** Operations that choose between two values by a mask. */
+import { checkInteger } from '../../core/checks';
 import type { DType } from '../../core/dtype';
-import type { View } from '../../runtime/view';
+import { showShape } from '../../core/shape';
+import { View } from '../../runtime/view';
 import type { Tape } from '../autograd/graph';
-import { cast, choose, shapeOf, zeroUnless, zeroWhere, type Value } from './kernels';
+import {
+  cast,
+  choose,
+  compare,
+  counting,
+  shapeOf,
+  zeroUnless,
+  zeroWhere,
+  type Value,
+} from './kernels';
 import { checkOperandFits, promote } from './promotion';
 import { broadcastShapes } from './shapes';
 
@@ -37,4 +48,26 @@ export function maskedFill(x: View, mask: View, value: Value, tape?: Tape): View
   tape?.define(0, [mask], (g) => zeroWhere(mask, g));
   tape?.define(2, [mask], (g) => zeroUnless(mask, g));
   return result;
+}
+
+/** The lower or upper triangle of each matrix. The mask is cheaper to make again than to save. */
+function keepTriangle(name: 'tril' | 'triu', x: View, diagonal: number): View {
+  if (x.numel === 0) return View.allocate(x.backend, x.dtype, x.shape);
+  const [rows, columns] = x.shape.slice(-2);
+  const edges = counting(x, diagonal, rows).with([rows, 1]);
+  return zeroUnless(compare(name === 'tril' ? 'le' : 'ge', counting(x, 0, columns), edges), x);
+}
+
+export function triangle(name: 'tril' | 'triu', x: View, diagonal: number, tape?: Tape): View {
+  checkInteger(name, 'the diagonal', diagonal);
+  if (x.shape.length < 2) {
+    throw new RangeError(
+      `${name}: the shape ${showShape(x.shape)} is not that of a matrix. ` +
+        'Pass a tensor of at least two dimensions.',
+    );
+  }
+  const [rows, columns] = x.shape.slice(-2);
+  const offset = Math.min(Math.max(diagonal, -rows), columns);
+  tape?.define(0, [], (g) => keepTriangle(name, g, offset));
+  return keepTriangle(name, x, offset);
 }

@@ -61,7 +61,7 @@ export function transpose(x: View, dimA: number, dimB: number, tape?: Tape): Vie
   return swapDims(x, a, b);
 }
 
-function permuted(x: View, order: readonly number[]): View {
+export function permuted(x: View, order: readonly number[]): View {
   const shape = order.map((dim) => x.shape[dim]);
   const strides = order.map((dim) => x.strides[dim]);
   return x.with(shape, strides);

@@ -1,0 +1,44 @@
+/** `clamp`, between numbers or tensors. */
+import type { View } from '../../runtime/view';
+import type { Tape } from '../autograd/graph';
+import { comparison } from './elementwise';
+import { add, cast, combine, mul, shapeOf, zeroUnless, type Value } from './kernels';
+import { checkOperandFits, promote } from './promotion';
+import { broadcastShapes } from './shapes';
+
+function limit(kernel: 'maximum' | 'minimum', x: View, bound: Value | undefined): View {
+  if (bound === undefined) return x;
+  const dtype = promote('clamp', x, bound);
+  checkOperandFits('clamp', bound, dtype);
+  broadcastShapes('clamp', x.shape, shapeOf(bound));
+  return combine(kernel, cast(x, dtype), cast(bound, dtype));
+}
+
+/** As in PyTorch, an element that equals a bound keeps the gradient, and a NaN gets none. */
+function differentiate(tape: Tape, x: View, min: Value = -Infinity, max: Value = Infinity): void {
+  const reads = [x, min, max];
+  // Of bools, a product is "and" and a sum is "or".
+  tape.define(0, reads, (g) =>
+    zeroUnless(mul(comparison('ge', x, min), comparison('le', x, max)), g),
+  );
+  if (typeof min !== 'number') {
+    tape.define(1, reads, (g) =>
+      zeroUnless(mul(comparison('lt', x, min), comparison('lt', min, max)), g),
+    );
+  }
+  if (typeof max !== 'number') {
+    tape.define(2, reads, (g) =>
+      zeroUnless(add(comparison('gt', x, max), comparison('lt', max, min)), g),
+    );
+  }
+}
+
+/** Where `min` is above `max`, the result is `max`. */
+export function clamp(x: View, min: Value | undefined, max: Value | undefined, tape?: Tape): View {
+  if (min === undefined && max === undefined) {
+    throw new TypeError('clamp: there is no bound. Pass a minimum, a maximum or both.');
+  }
+  const result = limit('minimum', limit('maximum', x, min), max);
+  if (tape) differentiate(tape, x, min, max);
+  return result;
+}
