@@ -44,11 +44,14 @@ export {
   type OperationDefinition,
 } from './tensor/define-operation';
 export { tensorFromBytes } from './tensor/from-bytes';
-export { cat, crossEntropy, mseLoss, where } from './tensor/functions';
+export { cat, crossEntropy, mseLoss, stack, where } from './tensor/functions';
 export type { ElementArray, TensorData, TypedArray } from './tensor/host-data';
+export type { ValuesAndIndices } from './tensor/operations';
 export type { GeluOptions } from './tensor/ops/elementwise';
 export type { LossOptions } from './tensor/ops/losses';
 export type { ReduceOptions } from './tensor/ops/reductions';
+export type { MultinomialOptions } from './tensor/ops/sampling';
+export type { SortOptions, TopkOptions } from './tensor/ops/sorting';
 export type { NestedNumbers } from './tensor/read';
 export type { TensorJson } from './tensor/print';
 export { getRngState, setRngState } from './tensor/rng-state';

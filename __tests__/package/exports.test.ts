@@ -14,7 +14,7 @@ test('the package exports exactly these values', () => {
       device bestDevice cuda setNumThreads manualSeed
       listDevices synchronize emptyCache memoryStats warmUp getRngState setRngState
       defineOperation activationCheckpoint autocast Optimizer clipGradNorm
-      Tensor tensor zeros ones empty full rand randn arange cat where tidy keep toDevice
+      Tensor tensor zeros ones empty full rand randn arange cat stack where tidy keep toDevice
       scaledDotProductAttention rmsNorm rotaryEmbedding RMSNorm
       tensorFromBytes shareTensors openSharedTensors
       Module Parameter deviceOf devicesOf withEmptyWeights

@@ -81,7 +81,7 @@ export function build(recipe: Recipe, seed: number, target: Device): Tensor {
 
 function prepare(input: unknown, seed: number, target: Device): unknown {
   if (input === null) return undefined;
-  if (input === '-Infinity') return -Infinity;
+  if (input === '-Infinity' || input === 'Infinity' || input === 'NaN') return Number(input);
   if (typeof input !== 'object' || !('shape' in input)) return input;
   const recipe = input as Recipe;
   const built = build(recipe, seed, target);

@@ -24,7 +24,7 @@ const IN_FLOAT32 = new Set([
     'crossEntropy',
     'mseLoss',
   ],
-  ...['exp', 'log', 'pow', 'rsqrt', 'sum', 'rmsNorm', 'RMSNorm'],
+  ...['exp', 'log', 'pow', 'rsqrt', 'sum', 'cumsum', 'rmsNorm', 'RMSNorm'],
 ]);
 
 /** The graph keeps a packed operand, such as an offloaded weight, and casts it again when needed. */
