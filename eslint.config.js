@@ -30,28 +30,35 @@ const upwardImports = LAYERS.map((layer, position) => ({
   from: ['./src/index.ts', ...LAYERS.slice(position + 1).map((higher) => `./src/${higher}`)],
 }));
 
-/** The `cuda` namespace, and the tools whose subject is CUDA. */
-const CUDA_FILES = [
-  'src/tensor/cuda.ts',
+/** The `cuda` and `webgpu` namespaces, and the tools whose subject is one back end. */
+const BACKEND_FILES = [
+  'src/tensor/{cuda,webgpu}.ts',
   'src/tensor/custom-kernel*.ts',
   'src/testing/simulat*.ts',
   'src/cli/doctor*.ts',
 ];
 
 const ASK_THE_BACKEND = 'Ask the Backend for the fact or the action, so that any device works.';
-const CUDA_NAME = 'Literal[value=/^cuda:?$/]';
+const BACKEND_NAME = 'Literal[value=/^(cuda|webgpu):?$/]';
 
 const backendSeam = {
   'no-restricted-imports': [
     'error',
-    { patterns: [{ group: ['**/native/*', '**/runtime/cuda-*'], message: ASK_THE_BACKEND }] },
+    {
+      patterns: [
+        {
+          group: ['**/native/*', '**/runtime/cuda-*', '**/runtime/webgpu/*'],
+          message: ASK_THE_BACKEND,
+        },
+      ],
+    },
   ],
   'no-restricted-syntax': [
     'error',
     ...[
-      `BinaryExpression[operator=/=/] > ${CUDA_NAME}`,
-      `SwitchCase > ${CUDA_NAME}`,
-      `CallExpression[callee.property.name=/^(startsWith|includes)$/] > ${CUDA_NAME}`,
+      `BinaryExpression[operator=/=/] > ${BACKEND_NAME}`,
+      `SwitchCase > ${BACKEND_NAME}`,
+      `CallExpression[callee.property.name=/^(startsWith|includes)$/] > ${BACKEND_NAME}`,
     ].map((selector) => ({ selector, message: ASK_THE_BACKEND })),
   ],
 };
@@ -99,7 +106,7 @@ module.exports = defineConfig(
   },
   {
     files: ['src/**/*.ts'],
-    ignores: ['src/{core,native,runtime}/**', ...CUDA_FILES],
+    ignores: ['src/{core,native,runtime}/**', ...BACKEND_FILES],
     rules: backendSeam,
   },
 );

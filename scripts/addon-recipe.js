@@ -35,7 +35,15 @@ function recipe(platform) {
   const addon = {
     name: 'module_device',
     extension: 'node',
-    sources: sourcesIn(['kernels', 'cpu', 'cuda', 'runtime', 'binding', ...platformFolders]),
+    sources: sourcesIn([
+      'kernels',
+      'cpu',
+      'cuda',
+      'webgpu',
+      'runtime',
+      'binding',
+      ...platformFolders,
+    ]),
     embedsPtx: true,
     defines: ['NAPI_VERSION=8', 'NAPI_CPP_EXCEPTIONS', 'NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS'],
     // Neither changes a result. Without them, a loop with a square root or a choice stays scalar.

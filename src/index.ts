@@ -1,5 +1,11 @@
 /** The public API. Every name here is documented in docs/api.md. */
-export { device, type Device, type DeviceLike, type DeviceType } from './core/device';
+export {
+  device,
+  type AnyDeviceType,
+  type Device,
+  type DeviceLike,
+  type DeviceType,
+} from './core/device';
 export type { DType as AnyDType, CommonDType as DType } from './core/dtype';
 export {
   CheckpointError,
@@ -10,6 +16,7 @@ export {
   DisposedError,
   ModuleBusyError,
   OutOfMemoryError,
+  WebGpuError,
 } from './core/errors';
 export type { Registration } from './core/registration';
 export type { Shape } from './core/shape';
@@ -71,6 +78,7 @@ export {
   type AttentionOptions,
   type RotaryOptions,
 } from './tensor/transformer';
+export { webgpu, type WebGpuProperties } from './tensor/webgpu';
 
 export { cloneModule } from './module/clone';
 export { withEmptyWeights } from './module/empty-weights';

@@ -11,7 +11,7 @@ const words = (text: string) => text.trim().split(/\s+/).sort();
 test('the package exports exactly these values', () => {
   expect(Object.keys(main).sort()).toEqual(
     words(`
-      device bestDevice cuda setNumThreads manualSeed
+      device bestDevice cuda webgpu setNumThreads manualSeed
       listDevices synchronize emptyCache memoryStats warmUp getRngState setRngState
       defineOperation activationCheckpoint autocast Optimizer clipGradNorm
       Tensor tensor zeros ones empty full rand randn arange cat stack where tidy keep toDevice
@@ -26,7 +26,7 @@ test('the package exports exactly these values', () => {
       inferDeviceMap dispatchModel describePlacement formatPlacement
       noGrad crossEntropy mseLoss SGD AdamW DataLoader retryWithSmallerBatch
       DeviceMismatchError OutOfMemoryError DeviceUnavailableError DeviceCompatibilityError
-      CheckpointError CudaError DisposedError ModuleBusyError
+      CheckpointError CudaError WebGpuError DisposedError ModuleBusyError
     `),
   );
   expect(Object.keys(testing).sort()).toEqual(

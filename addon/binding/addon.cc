@@ -7,6 +7,7 @@
 #include "binding/runtime_state.h"
 #include "binding/values.h"
 #include "binding/weak_table.h"
+#include "binding/webgpu_methods.h"
 #include "cpu/cpu.h"
 #include "cpu/kernels.h"
 #include "cuda/compute/families.h"
@@ -39,7 +40,7 @@ Napi::Value createRuntime(const Napi::CallbackInfo& info) {
 
   const Napi::Object runtime = Napi::Object::New(env);
   for (const std::vector<Method>& group :
-       {memoryMethods(), copyMethods(), deviceMethods(), sharingMethods()}) {
+       {memoryMethods(), copyMethods(), deviceMethods(), sharingMethods(), webGpuMethods()}) {
     for (const Method& method : group) {
       const Napi::Function function = makeFunction(env, method.name, method.callback, state);
       hold(function, owner);
@@ -133,6 +134,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   exports.Set("kernelNames", kernelNames(env));
   exports.Set("cpuKernels", supportedDTypes(env, cpu::kernels));
   exports.Set("cudaKernels", supportedDTypes(env, cuda::kernels));
+  exports.Set("webGpuQueue", makeWebGpuQueue(env));
   defineWeakReferences(env, exports);
   defineCopyJob(env);
   return exports;

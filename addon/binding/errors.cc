@@ -6,6 +6,7 @@
 #include "kernels/catalog.h"
 #include "platform/library.h"
 #include "runtime/errors.h"
+#include "webgpu/command_queue.h"
 
 namespace md::binding {
 namespace {
@@ -33,6 +34,10 @@ Napi::Object translateCurrentException(Napi::Env env) {
     error.Set("resultName", cause.resultName);
     error.Set("lost", cause.losesContext());
     error.Set("log", cause.log);
+    return error;
+  } catch (const webgpu::DeviceError& cause) {
+    Napi::Object error = failure(env, "webgpu", cause);
+    error.Set("lost", cause.isLost);
     return error;
   } catch (const IndexError& cause) {
     Napi::Object error = failure(env, "index", cause);

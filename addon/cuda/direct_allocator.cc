@@ -3,18 +3,14 @@
 namespace md::cuda {
 
 std::optional<Allocation> DirectAllocator::allocate(size_t bytes, Fit /*fit*/) {
-  return context_.use([&]() -> std::optional<Allocation> {
-    DevicePointer address = 0;
-    const Result result = context_.driver().cuMemAlloc_v2(&address, bytes);
-    if (result == kErrorOutOfMemory) return std::nullopt;
-    context_.driver().check("cuMemAlloc_v2", result);
+  const std::optional<Address> address = allocateSegment(bytes);
+  if (!address) return std::nullopt;
 
-    const size_t size = roundUp(bytes, kBlockGranule);
-    const std::lock_guard lock(mutex_);
-    stats_.addAllocated(size);
-    stats_.reserved += size;
-    return Allocation{address, size, address, nullptr};
-  });
+  const size_t size = roundUp(bytes, kBlockGranule);
+  const std::lock_guard lock(mutex_);
+  stats_.addAllocated(size);
+  stats_.reserved += size;
+  return Allocation{*address, size, *address, nullptr};
 }
 
 void DirectAllocator::free(const Allocation& allocation) noexcept {
@@ -30,9 +26,23 @@ bool DirectAllocator::detach(const Allocation& allocation) noexcept {
 }
 
 void DirectAllocator::release(const Allocation& allocation) noexcept {
+  freeSegment(allocation.address, allocation.size);
+}
+
+std::optional<Address> DirectAllocator::allocateSegment(size_t bytes) {
+  return context_.use([&]() -> std::optional<Address> {
+    DevicePointer address = 0;
+    const Result result = context_.driver().cuMemAlloc_v2(&address, bytes);
+    if (result == kErrorOutOfMemory) return std::nullopt;
+    context_.driver().check("cuMemAlloc_v2", result);
+    return address;
+  });
+}
+
+void DirectAllocator::freeSegment(Address segment, size_t /*bytes*/) noexcept {
   // The driver does not promise to wait for the kernels that use what it frees.
   context_.waitUntilIdle();
-  context_.cleanUp([&] { context_.driver().cuMemFree_v2(allocation.address); });
+  context_.cleanUp([&] { context_.driver().cuMemFree_v2(segment); });
 }
 
 }  // namespace md::cuda

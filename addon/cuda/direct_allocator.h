@@ -3,14 +3,11 @@
 #pragma once
 
 #include "cuda/context.h"
-#include "runtime/device.h"
+#include "runtime/caching_allocator.h"
 
 namespace md::cuda {
 
-// Sizes are counted in multiples of this, with or without a cache.
-constexpr size_t kBlockGranule = 512;
-
-class DirectAllocator final : public Allocator {
+class DirectAllocator final : public Allocator, public SegmentSource {
  public:
   explicit DirectAllocator(Context& context) : context_(context) {}
 
@@ -19,6 +16,11 @@ class DirectAllocator final : public Allocator {
   bool detach(const Allocation& allocation) noexcept override;
   void release(const Allocation& allocation) noexcept override;
   void emptyCache() noexcept override {}
+
+  std::optional<Address> allocateSegment(size_t bytes) override;
+  void freeSegment(Address segment, size_t bytes) noexcept override;
+  size_t freeBytes() override { return context_.memoryInfo().free; }
+  void throwIfLost() override { context_.throwIfLost(); }
 
  private:
   Context& context_;

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "cuda/bad_index.h"
-#include "cuda/caching_allocator.h"
 #include "cuda/compute/ptx.h"
 #include "cuda/copy_stream.h"
 #include "cuda/direct_allocator.h"
@@ -87,7 +86,8 @@ Gpu::Gpu(const Driver& driver, int ordinal, DeviceHandle device, DeviceId id, Gp
       launcher_(std::make_unique<Launcher>(static_cast<ComputeContext&>(*this))) {
   if (options_.cacheMemory) {
     const bool isPaged = allocatesInPages(driver, ordinal, properties_.totalMemory);
-    allocator_ = std::make_unique<CachingAllocator>(context_, properties_.totalMemory, isPaged);
+    allocator_ = std::make_unique<CachingAllocator>(std::make_unique<DirectAllocator>(context_),
+                                                    properties_.totalMemory, isPaged);
   } else {
     allocator_ = std::make_unique<DirectAllocator>(context_);
   }

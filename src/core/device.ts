@@ -3,8 +3,14 @@ import './ambient';
 import { inspect } from 'node:util';
 import { show } from './checks';
 
-/** The kinds of device. `meta` holds shapes and no data; `mps` has no back end. */
+/**
+ * The declared type of `device.type`. `meta` holds shapes and no data. It never gains a member, since
+ * that would break a program that switches over it. `AnyDeviceType` has them all.
+ */
 export type DeviceType = 'cpu' | 'cuda' | 'meta' | 'mps';
+
+/** Every kind of device. Assign `device.type` to this type to compare it with `'webgpu'`. */
+export type AnyDeviceType = DeviceType | 'webgpu';
 
 /** A `Device`, its name (`'cuda:1'`), or the index of a CUDA device. */
 export type DeviceLike = Device | string | number;
@@ -48,9 +54,9 @@ const devicesByName = new Map<string, Device>([
   ['mps', new InternedDevice('mps', undefined)],
 ]);
 
-export const DEVICE_FORMS = `'cpu', 'cuda', 'cuda:N', 'meta', 'mps', a CUDA index or a Device`;
+export const DEVICE_FORMS = `'cpu', 'cuda', 'cuda:N', 'webgpu', 'meta', 'mps', a CUDA index or a Device`;
 
-const acceleratorTypes = new Set(['cuda']);
+const acceleratorTypes = new Set(['cuda', 'webgpu']);
 
 /** Makes `type` and `type:N` names of devices. */
 export function addAcceleratorType(type: string): void {
@@ -79,6 +85,8 @@ export function parseDevice(spec: unknown): Device | undefined {
   if (typeof spec !== 'string') return undefined;
 
   const name = spec.trim().toLowerCase();
+  if (process.platform === 'darwin' && /^mps(:0)?$/.test(name))
+    return acceleratorDevice('webgpu', 0);
   const known = devicesByName.get(name);
   if (known) return known;
   const match = /^([a-z]+)(?::(0|[1-9]\d*))?$/.exec(name);
@@ -86,8 +94,8 @@ export function parseDevice(spec: unknown): Device | undefined {
 }
 
 /**
- * The device named by `'cpu'`, `'cuda'`, `'cuda:1'`, `'meta'`, `'mps'` or a CUDA index, in any
- * letter case. It does not check that the device exists.
+ * The device named by `'cpu'`, `'cuda'`, `'cuda:1'`, `'webgpu'`, `'meta'`, `'mps'` or a CUDA index,
+ * in any letter case. On macOS `'mps'` is `webgpu:0`. It does not check that the device exists.
  */
 export function device(spec: DeviceLike): Device {
   const parsed = parseDevice(spec);

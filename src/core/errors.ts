@@ -143,6 +143,11 @@ export class CheckpointError extends Error {
   }
 }
 
+const DEVICE_LOST =
+  'The device is lost, with every tensor on it. Carry on with the CPU, or restart the process.';
+const DEVICE_USABLE =
+  'The device is still usable. If this repeats, run `npx module-device doctor`.';
+
 /** For the results that lose no tensor, but will come again until the machine is put right. */
 const CUDA_REMEDIES: Readonly<Partial<Record<number, string>>> = {
   2: 'Other processes have filled the GPU. Find them with `nvidia-smi`, or use another device.',
@@ -185,16 +190,29 @@ export class CudaError extends Error {
     log: string;
   }) {
     const log = facts.log ? `: ${showLog(facts.log)}` : '';
-    const remedy = facts.deviceLost
-      ? 'The device is lost, with every tensor on it. Carry on with the CPU, or restart the process.'
-      : (CUDA_REMEDIES[facts.result] ??
-        'The device is still usable. If this repeats, run `npx module-device doctor`.');
+    const remedy = facts.deviceLost ? DEVICE_LOST : (CUDA_REMEDIES[facts.result] ?? DEVICE_USABLE);
     super(`${facts.call} failed with ${facts.resultName} (${facts.result})${log}. ${remedy}`);
     this.call = facts.call;
     this.result = facts.result;
     this.resultName = facts.resultName;
     this.deviceLost = facts.deviceLost;
     this.log = facts.log;
+  }
+}
+
+/** The WebGPU device was lost, or could not compile a shader. */
+export class WebGpuError extends Error {
+  override readonly name = 'WebGpuError';
+  readonly code = 'ERR_WEBGPU';
+  /** What Dawn or the driver said. */
+  readonly reason: string;
+  /** Whether the GPU, with every tensor on it, is gone for the rest of the process. */
+  readonly deviceLost: boolean;
+
+  constructor({ reason, deviceLost }: { reason: string; deviceLost: boolean }) {
+    super(`WebGPU failed: ${showLog(reason)}. ${deviceLost ? DEVICE_LOST : DEVICE_USABLE}`);
+    this.reason = reason;
+    this.deviceLost = deviceLost;
   }
 }
 

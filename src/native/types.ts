@@ -1,4 +1,5 @@
 /** The addon's interface. It checks every argument, so that no call can crash the process. */
+import type { NativeWebGpu, WebGpuQueue } from './webgpu-types';
 
 /** A block of memory on one device. Positive, and reused once the block is freed. */
 export type BufferId = number;
@@ -12,6 +13,7 @@ export interface Addon {
   /** For each kernel, the dtypes in which a back end has it, as one bit for each dtype's code. */
   readonly cpuKernels: Readonly<Record<string, number>>;
   readonly cudaKernels: Readonly<Record<string, number>>;
+  readonly webGpuQueue: WebGpuQueue;
 
   /**
    * Makes an independent set of buffers and devices, freed when it is collected or its thread
@@ -44,7 +46,7 @@ export interface Weak<T> {
   readonly [weakTarget]: T;
 }
 
-export interface NativeRuntime extends NativeSharing {
+export interface NativeRuntime extends NativeSharing, NativeWebGpu {
   /**
    * Uninitialised memory, or 0 if there is none even after releasing the device's cache. A GPU
    * takes spare room from the driver for later buffers. With `exactFit` it fills every gap first, and
@@ -210,6 +212,7 @@ export type NativeFailure =
   /** The driver library, or a symbol in it, could not be loaded. */
   | { kind: 'library' }
   | { kind: 'cuda'; call: string; result: number; resultName: string; lost: boolean; log: string }
+  | { kind: 'webgpu'; lost: boolean }
   /** Working memory, such as a kernel's scratch space or a pinned buffer, could not be had. */
   | { kind: 'memory'; device: DeviceId; bytes: number }
   | { kind: 'index'; index: number; size: number }

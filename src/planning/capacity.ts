@@ -3,7 +3,7 @@ import { CPU, type Device } from '../core/device';
 import { sumOf } from '../core/lists';
 import { MIB } from '../core/size';
 import { hostBackend, type Backend } from '../runtime/backend';
-import { acceleratorBackends, backendFor } from '../runtime/devices';
+import { backendFor, defaultAccelerators } from '../runtime/devices';
 import { footprintOf } from '../runtime/extent';
 import { releaseUnusedMemory } from '../runtime/out-of-memory';
 import type { View } from '../runtime/view';
@@ -30,7 +30,7 @@ function shareOf(bytes: number): number {
 }
 
 function acceleratorsIn(budgets: Budgets | undefined): Backend[] {
-  if (!budgets) return acceleratorBackends();
+  if (!budgets) return defaultAccelerators();
   const named = [...budgets.keys()].filter(isAccelerator).filter((one) => budgets.get(one) !== 0);
   return named.sort((a, b) => a.index - b.index).map(backendFor);
 }

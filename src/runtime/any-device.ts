@@ -1,7 +1,7 @@
 /** The public functions that work on a device of any kind. */
 import { CPU, device, type Device, type DeviceLike } from '../core/device';
 import { hostBackend } from './backend';
-import { acceleratorBackends, backendFor, providerOf } from './devices';
+import { acceleratorBackends, allAccelerators, backendFor, providerOf } from './devices';
 import { releaseUnusedMemory } from './out-of-memory';
 
 /** How much memory the tensors of this thread take on a device, in bytes. */
@@ -16,7 +16,7 @@ export interface MemoryStats {
 
 /** `cpu`, then every accelerator that can be used. It never throws. */
 export function listDevices(): Device[] {
-  return [CPU, ...acceleratorBackends().map((backend) => backend.device)];
+  return [CPU, ...allAccelerators().map((backend) => backend.device)];
 }
 
 /** Waits for the work queued on a device, and throws any error that it met. */

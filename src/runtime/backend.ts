@@ -10,6 +10,7 @@ import type { KernelName } from '../core/kernel-table';
 import { addon, native, nativeFailure } from '../native/addon';
 import type { BufferId, DeviceId, MemoryStats } from '../native/types';
 import { freeBuffer } from './background-free';
+import type { Operands } from './launch';
 import { MemoryPressure } from './memory-pressure';
 
 export interface BackendFacts {
@@ -19,6 +20,10 @@ export interface BackendFacts {
   readonly allocationGranule: number;
   /** Whether it allocates from the same RAM as the CPU, as an integrated GPU does. */
   readonly sharesHostMemory: boolean;
+  /** Whether its memory has addresses that other libraries can use. The default is true. */
+  readonly hasPointers?: boolean;
+  /** Whether it is a driver that runs a GPU's programs on the CPU. The default is false. */
+  readonly isSoftware?: boolean;
 }
 
 /** What made a device and may close it before the process ends. Errors name it. */
@@ -35,6 +40,8 @@ export class Backend implements BackendFacts {
   readonly isAccelerator: boolean;
   readonly allocationGranule: number;
   readonly sharesHostMemory: boolean;
+  readonly hasPointers: boolean;
+  readonly isSoftware: boolean;
 
   /** Once set, its tensors count as disposed. */
   closed = false;
@@ -53,12 +60,17 @@ export class Backend implements BackendFacts {
     this.isAccelerator = facts.isAccelerator;
     this.allocationGranule = facts.allocationGranule;
     this.sharesHostMemory = facts.sharesHostMemory;
+    this.hasPointers = facts.hasPointers ?? true;
+    this.isSoftware = facts.isSoftware ?? false;
   }
 
   /** Whether it has a kernel for a dtype. A fused operation that it lacks runs as a composite. */
   supports(kernel: KernelName, dtype: DType): boolean {
     return hasDType(addon().cpuKernels[kernel], dtype);
   }
+
+  /** Queues a launch that the addon has validated, on a back end whose kernels it does not have. */
+  dispatch?(kernel: KernelName, operands: Operands, scalars: readonly number[]): void;
 
   /** Does off the main thread what the first copy to it would do. Failures show at first use. */
   initialize(): Promise<void> {

@@ -1,11 +1,12 @@
 /** From the name of a device to its back end. Nothing here falls back to another device. */
-import { checkInteger } from '../core/checks';
-import { addAcceleratorType, CPU, META, type Device } from '../core/device';
+import { checkInteger, show } from '../core/checks';
+import { addAcceleratorType, CPU, META, parseDevice, type Device } from '../core/device';
 import { DeviceUnavailableError } from '../core/errors';
 import { addon } from '../native/addon';
 import { hostBackend, metaBackend, type Backend } from './backend';
 import { cudaProvider } from './cuda-driver';
 import type { Provider } from './provider';
+import { webGpuProvider } from './webgpu/provider';
 
 const MOST_THREADS = 1024;
 
@@ -21,14 +22,30 @@ export function registerProvider(provider: Provider): () => void {
 }
 
 registerProvider(cudaProvider);
+registerProvider(webGpuProvider);
 
 export function providerOf(target: Device): Provider | undefined {
   return providers.get(target.type);
 }
 
-/** Every accelerator that can be used, by provider and then by index. */
+/** By provider, and then by index. */
+function backendsOf(isWanted: (provider: Provider) => boolean): Backend[] {
+  return [...providers.values()].filter(isWanted).flatMap((provider) => provider.backends());
+}
+
+/** Every accelerator that can be used. It starts each provider. */
+export function allAccelerators(): Backend[] {
+  return backendsOf(() => true);
+}
+
+/** The accelerators that may hold tensors. */
 export function acceleratorBackends(): Backend[] {
-  return [...providers.values()].flatMap((provider) => provider.backends());
+  return backendsOf((provider) => provider.hasStarted?.() ?? true);
+}
+
+/** The accelerators that a device map may use without being told to. */
+export function defaultAccelerators(): Backend[] {
+  return backendsOf((provider) => !provider.isOptIn);
 }
 
 /** Why a device cannot be used and what to do, or `undefined` if it can. */
@@ -36,8 +53,9 @@ export function whyUnavailable(target: Device): string | undefined {
   if (target === CPU || target === META) return undefined;
   const provider = providerOf(target);
   if (!provider) {
-    const kind = target.type === 'mps' ? 'Apple GPUs (mps)' : target.type;
-    return `There is no back end for ${kind}. Use 'cpu'.`;
+    return target.type === 'mps'
+      ? "'mps' names the GPU only on macOS. Use 'webgpu', which reaches a GPU on any system."
+      : `There is no back end for ${target.type}. Use 'cpu'.`;
   }
 
   const { type, label } = provider;
@@ -57,9 +75,20 @@ export function backendFor(target: Device): Backend {
   throw new DeviceUnavailableError(target, whyUnavailable(target) as string);
 }
 
-/** `cuda:0` if it is available, and otherwise `cpu`. */
-export function bestDevice(): Device {
-  return cudaProvider.backends().at(0)?.device ?? CPU;
+function candidateDevice(name: unknown): Device {
+  const parsed = typeof name === 'string' ? parseDevice(name) : undefined;
+  if (parsed && parsed !== META) return parsed;
+  throw new TypeError(`bestDevice: ${show(name)} is not a kind of GPU. Use 'cuda' or 'webgpu'.`);
+}
+
+/**
+ * The first of the kinds that has a hardware device, and otherwise `cpu`. With no argument it looks
+ * only for CUDA. A software adapter is passed over, since the CPU back end is faster.
+ */
+export function bestDevice(...kinds: readonly string[]): Device {
+  const candidates = (kinds.length > 0 ? kinds : ['cuda']).map(candidateDevice);
+  const isHardware = (target: Device) => !whyUnavailable(target) && !backendFor(target).isSoftware;
+  return candidates.find(isHardware) ?? CPU;
 }
 
 /** Sets how many threads the CPU back end computes with, for the whole process. */

@@ -82,6 +82,7 @@ function tryLaunch(
   encode(operands, scalars);
   try {
     native().launch(backend.id, kernelNumber(kernel));
+    backend.dispatch?.(kernel, operands, scalars);
     return undefined;
   } catch (error) {
     if (nativeFailure(error)?.kind === 'memory') return error;

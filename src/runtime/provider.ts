@@ -6,6 +6,10 @@ export interface Provider {
   readonly type: string;
   /** How messages name the kind. */
   readonly label: string;
+  /** Whether an automatic device map leaves its devices out, unless `maxMemory` names them. */
+  readonly isOptIn?: boolean;
+  /** False until `backends` is first called, for a kind that is too slow to start without need. */
+  hasStarted?(): boolean;
   /** Its devices, in the order of their indices. It never throws. */
   backends(): readonly Backend[];
   /** Why it has no device, and what to do about it. Asked only when it has none. */

@@ -94,6 +94,9 @@ class Loan implements BorrowedMemory {
 function whyNotLendable({ storage, backend, isDense }: View): string | undefined {
   if (storage.file) return "is offloaded to disk. Gather its model with to('cpu') first";
   if (backend === metaBackend) return 'is on meta and has no memory. Load its values first';
+  if (!backend.hasPointers) {
+    return `is on ${backend.device}, whose memory has no address. Borrow from its to('cpu')`;
+  }
   return isDense ? undefined : 'is not contiguous. Borrow from its contiguous()';
 }
 

@@ -1,10 +1,10 @@
-#include "cuda/caching_allocator.h"
+#include "runtime/caching_allocator.h"
 
 #include <algorithm>
 #include <memory>
 #include <utility>
 
-namespace md::cuda {
+namespace md {
 namespace {
 
 constexpr size_t kLargestSmall = 1 * kMiB;
@@ -48,7 +48,7 @@ CachingAllocator::~CachingAllocator() {
 
 std::optional<Allocation> CachingAllocator::allocate(size_t bytes, Fit fit) {
   const std::lock_guard lock(mutex_);
-  context_.throwIfLost();
+  source_->throwIfLost();
   if (bytes > totalMemory_) return std::nullopt;
   const size_t size = roundUp(bytes, kBlockGranule);
   const bool isSmall = size <= kLargestSmall;
@@ -111,7 +111,7 @@ void CachingAllocator::emptyCache() noexcept {
         continue;
       }
       position = pool->erase(position);
-      segments_.free(Allocation{block->address, block->size, block->address, nullptr});
+      source_->freeSegment(block->address, block->size);
       stats_.reserved -= block->size;
       delete block;
     }
@@ -129,16 +129,16 @@ size_t CachingAllocator::segmentSizeFor(size_t size, Fit fit) const {
   if (size <= kLargestSmall) usual = kSmallSegment;
 
   // On a tiny or nearly full device, the usual segment would strand much of the memory.
-  const size_t share = context_.memoryInfo().free / kShareOfRemainder;
+  const size_t share = source_->freeBytes() / kShareOfRemainder;
   if (fit == Fit::kPadded && usual <= share) return usual;
   if (isPaged_) return packedSegmentSize(size, share);
   return fit == Fit::kPadded ? size * std::max<size_t>(1, share / size) : size;
 }
 
 CachingAllocator::Block* CachingAllocator::addSegment(Pool& pool, size_t size) {
-  const std::optional<Allocation> segment = segments_.allocate(size, Fit::kExact);
+  const std::optional<Address> segment = source_->allocateSegment(size);
   if (!segment) return nullptr;
-  auto* block = new Block{segment->address, size, segment->address, &pool};
+  auto* block = new Block{*segment, size, *segment, &pool};
   pool.insert(block);
   stats_.reserved += size;
   return block;
@@ -166,4 +166,4 @@ void CachingAllocator::absorbNext(Block& block) {
   if (block.next != nullptr) block.next->previous = &block;
 }
 
-}  // namespace md::cuda
+}  // namespace md

@@ -6,21 +6,37 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <set>
+#include <utility>
 
-#include "cuda/context.h"
-#include "cuda/direct_allocator.h"
 #include "runtime/device.h"
 
-namespace md::cuda {
+namespace md {
+
+// On a GPU, sizes are counted in multiples of this, with or without a cache.
+constexpr size_t kBlockGranule = 512;
+
+// The driver's own allocator.
+class SegmentSource {
+ public:
+  virtual ~SegmentSource() = default;
+
+  // Gives nothing if there is no room.
+  virtual std::optional<Address> allocateSegment(size_t bytes) = 0;
+  // Safe on any thread, and while kernels that were already launched still use the memory.
+  virtual void freeSegment(Address segment, size_t bytes) noexcept = 0;
+  virtual size_t freeBytes() = 0;
+  virtual void throwIfLost() = 0;
+};
 
 class CachingAllocator final : public Allocator {
  public:
   static constexpr size_t kPage = 2 * kMiB;
 
   // If the driver rounds allocations up to pages, `isPaged` has segments sized in those.
-  CachingAllocator(Context& context, size_t totalMemory, bool isPaged)
-      : context_(context), segments_(context), totalMemory_(totalMemory), isPaged_(isPaged) {}
+  CachingAllocator(std::unique_ptr<SegmentSource> source, size_t totalMemory, bool isPaged)
+      : source_(std::move(source)), totalMemory_(totalMemory), isPaged_(isPaged) {}
   ~CachingAllocator() override;  // Every block must have been freed.
   CachingAllocator(const CachingAllocator&) = delete;
   CachingAllocator& operator=(const CachingAllocator&) = delete;
@@ -61,8 +77,7 @@ class CachingAllocator final : public Allocator {
   static void split(Block& block, size_t size);
   static void absorbNext(Block& block);
 
-  Context& context_;
-  DirectAllocator segments_;
+  const std::unique_ptr<SegmentSource> source_;
   const size_t totalMemory_;
   const bool isPaged_;
 
@@ -71,4 +86,4 @@ class CachingAllocator final : public Allocator {
   Pool largeBlocks_;
 };
 
-}  // namespace md::cuda
+}  // namespace md
