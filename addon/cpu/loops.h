@@ -51,6 +51,24 @@ struct BlockProduct {
 // The floats in the widest vector of any instruction set.
 constexpr int64_t kMaxLanes = 16;
 
+// out[rows, columns] = a weight^T, for a weight in the blocks of kernels/quantization.h.
+struct QuantizedProduct {
+  float* out;
+  int64_t outStride;
+  const int16_t* codes;  // These two are `a`, from Loops::roundBlocks.
+  const float* scales;
+  const uint8_t* weight;
+  int bits;
+  int64_t rows;
+  int64_t columns;
+  int64_t blocks;  // In a row of `a` or of the weight.
+};
+
+// Loops::multiplyQuantized needs rows of `out` that are a multiple of this long, and this much
+// scratch memory for each block in a row.
+constexpr int64_t kQuantizedColumns = 2 * kMaxLanes;
+constexpr int64_t kPanelBlockFloats = 17 * kQuantizedColumns;
+
 // The lines of `b` that a product with one row reads side by side. Memory is fastest with several
 // streams in flight.
 constexpr int kStreams = 8;
@@ -90,6 +108,12 @@ struct Loops {
   void (*multiply)(const BlockProduct& product);
   RowLoop dotColumns;   // For contiguous columns in `b`.
   RowLoop combineRows;  // For contiguous rows.
+
+  // Gives each block of 32 values a scale and 16-bit codes.
+  void (*roundBlocks)(int16_t* codes, float* scales, const float* in, int64_t blocks);
+  // For a few rows, and for many.
+  void (*dotQuantized)(const QuantizedProduct& product);
+  void (*multiplyQuantized)(const QuantizedProduct& product, float* scratch);
 
   // Each writes `blocks` whole random blocks, starting with number `first`.
   void (*uniform)(float* out, uint64_t seed, uint64_t draw, int64_t first, int64_t blocks,

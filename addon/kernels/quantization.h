@@ -28,9 +28,74 @@ MD_INLINE Half scaleOf(const uint8_t* block) {
 template <int kBits>
 MD_INLINE int codeOf(const uint8_t* block, int index) {
   const uint8_t* codes = block + kScaleBytes;
-  if constexpr (kBits == 8) return static_cast<int8_t>(codes[index]);
-  constexpr int kHalf = kBlockValues / 2;
-  return (index < kHalf ? codes[index] & 15 : codes[index - kHalf] >> 4) - kNibbleOffset;
+  if constexpr (kBits == 8) {
+    return static_cast<int8_t>(codes[index]);
+  } else {
+    constexpr int kHalf = kBlockValues / 2;
+    return (codes[index % kHalf] >> (index / kHalf * 4) & 15) - kNibbleOffset;
+  }
+}
+
+namespace quantization {
+
+// The first of the values with the largest magnitude, or the first NaN.
+MD_INLINE float extremeOf(const float* values) {
+  // All NaNs rank the same, and above infinity.
+  const auto rankOf = [](float value) {
+    const auto magnitude = static_cast<int32_t>(bitsOf(value) & ~kSignBit);
+    constexpr auto kNaNRank = static_cast<int32_t>(kInfinityBits + 1);
+    return magnitude < kNaNRank ? magnitude : kNaNRank;
+  };
+  float extreme = 0;
+  int32_t highest = -1;
+  for (int i = 0; i < kBlockValues; ++i) {
+    const int32_t rank = rankOf(values[i]);
+    extreme = rank > highest ? values[i] : extreme;
+    highest = rank > highest ? rank : highest;
+  }
+  return extreme;
+}
+
+// Truncates. What is not finite, as after a scale too small to invert, is 0 in `gguf` on x86-64.
+MD_INLINE int truncate(float value) {
+  return static_cast<int>(fabsf(value) < 256 ? value : 0.0F);
+}
+
+MD_INLINE uint8_t byteCode(float scaled) {
+  // Doubling is exact, so this rounds halves away from zero without a sum that could round.
+  return static_cast<uint8_t>(truncate(2 * scaled) - truncate(scaled));
+}
+
+MD_INLINE int nibbleCode(float scaled) {
+  // The product is also compared, which keeps host compilers from fusing it with the sum.
+  const int code = truncate((fabsf(scaled) < 16 ? scaled : -8.5F) + 8.5F);
+  return code < 15 ? code : 15;
+}
+
+}  // namespace quantization
+
+// Packs one block, with the same bytes on every device.
+template <int kBits>
+MD_INLINE void quantizeBlock(uint8_t* block, const float* values) {
+  using math::product;
+  const float extreme = quantization::extremeOf(values);
+  const float scale = kBits == 8 ? fabsf(extreme) / 127 : extreme / -kNibbleOffset;
+  const float inverse = scale == 0 ? 0 : 1 / scale;
+
+  Half stored = toHalf(scale);
+  if (kBits == 4 && isNaN(extreme)) stored.bits |= (bitsOf(extreme) & kSignBit) >> 16;
+  *reinterpret_cast<Half*>(block) = stored;
+
+  uint8_t* codes = block + kScaleBytes;
+  for (int i = 0; i < blockBytes(kBits) - kScaleBytes; ++i) {
+    if constexpr (kBits == 8) {
+      codes[i] = quantization::byteCode(product(values[i], inverse));
+    } else {
+      const int low = quantization::nibbleCode(product(values[i], inverse));
+      const int high = quantization::nibbleCode(product(values[i + kBlockValues / 2], inverse));
+      codes[i] = static_cast<uint8_t>(low | high << 4);
+    }
+  }
 }
 
 }  // namespace md

@@ -45,6 +45,26 @@ MD_INLINE void interleave(Vector a, Vector b, Vector& low, Vector& high) {
   high = _mm256_permute2f128_ps(even, odd, 0x31);
 }
 
+using Integers = int32_t __attribute__((vector_size(32)));
+
+MD_INLINE Vector repeat(Half value) {
+  return _mm256_cvtph_ps(_mm_set1_epi16(static_cast<int16_t>(value.bits)));
+}
+
+MD_INLINE Integers multiplyPairs(Integers a, Integers b) {
+  return Integers(_mm256_madd_epi16(__m256i(a), __m256i(b)));
+}
+
+template <int kBits>
+MD_INLINE Integers loadCodes(const uint8_t* codes, int part) {
+  const auto* bytes = reinterpret_cast<const __m128i*>(codes);
+  if (kBits == 8) return Integers(_mm256_cvtepi8_epi16(_mm_loadu_si128(bytes + part)));
+  const __m256i both = _mm256_cvtepu8_epi16(_mm_loadu_si128(bytes));
+  const __m256i nibbles =
+      part == 0 ? _mm256_and_si256(both, _mm256_set1_epi16(15)) : _mm256_srli_epi16(both, 4);
+  return Integers(_mm256_sub_epi16(nibbles, _mm256_set1_epi16(kNibbleOffset)));
+}
+
 }  // namespace
 }  // namespace md::cpu
 

@@ -1,6 +1,10 @@
 // The loops for any processor, on vectors of 4 floats: SSE2 on x86-64, and NEON on arm64.
 #include "cpu/simd/prelude.h"
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 namespace md::cpu {
 namespace {
 
@@ -33,6 +37,38 @@ MD_INLINE Vector load(const Stored* in) {
 MD_INLINE void interleave(Vector a, Vector b, Vector& low, Vector& high) {
   low = Vector{a[0], b[0], a[1], b[1]};
   high = Vector{a[2], b[2], a[3], b[3]};
+}
+
+// For products with packed weights. A lane is an int32, or a pair of int16.
+using Integers = int32_t __attribute__((vector_size(16)));
+using Shorts = int16_t __attribute__((vector_size(16)));
+
+MD_INLINE Vector repeat(Half value) {
+  const float number = widen(value);
+  return Vector{number, number, number, number};
+}
+
+// The dot product of each lane's two pairs.
+MD_INLINE Integers multiplyPairs(Integers a, Integers b) {
+#ifdef __SSE2__
+  return Integers(_mm_madd_epi16(__m128i(a), __m128i(b)));
+#else
+  const auto x = Shorts(a);
+  const auto y = Shorts(b);
+  return Integers{x[0] * y[0], x[2] * y[2], x[4] * y[4], x[6] * y[6]} +
+         Integers{x[1] * y[1], x[3] * y[3], x[5] * y[5], x[7] * y[7]};
+#endif
+}
+
+// A block's codes as pairs: the first vector of them for `part` 0, and so on.
+template <int kBits>
+MD_INLINE Integers loadCodes(const uint8_t* codes, int part) {
+  using Bytes = int8_t __attribute__((vector_size(8)));
+  Bytes bytes;
+  memcpy(&bytes, codes + (kBits == 8 ? part : part % 2) * sizeof(bytes), sizeof(bytes));
+  const Shorts wide = __builtin_convertvector(bytes, Shorts);
+  if (kBits == 8) return Integers(wide);
+  return Integers(((part < 2 ? wide : wide >> 4) & 15) - int16_t{kNibbleOffset});
 }
 
 }  // namespace

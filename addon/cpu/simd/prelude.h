@@ -14,6 +14,7 @@
 
 #include "cpu/loops.h"
 #include "cpu/thread_pool.h"
+#include "kernels/quantization.h"
 #include "kernels/random.h"
 
 #define MD_PRAGMA(text) _Pragma(#text)

@@ -4,14 +4,16 @@
 #include "cpu/simd/maps.h"
 #include "cpu/simd/packing.h"
 #include "cpu/simd/products.h"
+#include "cpu/simd/quantized.h"
 #include "cpu/simd/rows.h"
 
 #define MD_MAP_LOOP(Name, ...) mapFloats<md::Name##Row>,
 
 // The members of Loops, in order.
-#define MD_LOOPS(name)                                                                        \
-  {                                                                                           \
-    name, kPanelWidth, kPackFloats, {MD_ELEMENTWISE(MD_MAP_LOOP)}, choose, widenHalves,       \
-        narrowToHalves, sum, max, softmax, logSoftmax, layerNorm, copyMatrix, pack, multiply, \
-        dotColumns, combineRows, uniform, normal, sgd, adamW                                  \
+#define MD_LOOPS(name)                                                                          \
+  {                                                                                             \
+    name, kPanelWidth, kPackFloats, {MD_ELEMENTWISE(MD_MAP_LOOP)}, choose, widenHalves,         \
+        narrowToHalves, sum, max, softmax, logSoftmax, layerNorm, copyMatrix, pack, multiply,   \
+        dotColumns, combineRows, roundBlocks, dotQuantized, multiplyQuantized, uniform, normal, \
+        sgd, adamW                                                                              \
   }

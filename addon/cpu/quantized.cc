@@ -1,0 +1,198 @@
+// Packing and unpacking weights, and products with packed ones.
+#include <algorithm>
+
+#include "cpu/convert.h"
+#include "cpu/kernels.h"
+#include "cpu/loops.h"
+#include "cpu/scratch.h"
+#include "cpu/thread_pool.h"
+#include "kernels/layout.h"
+#include "kernels/quantization.h"
+
+namespace md::cpu {
+namespace {
+
+constexpr int64_t kChunkBlocks = kChunk / kBlockValues;
+
+// Calls visit(first, count) on all threads, for runs of blocks that fit a buffer of kChunk.
+template <typename Visit>
+void forEachChunk(int64_t blocks, const Visit& visit) {
+  parallelFor(blocks, kCheapGrain / kBlockValues, [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin; first < end; first += kChunkBlocks) {
+      visit(first, std::min(kChunkBlocks, end - first));
+    }
+  });
+}
+
+const float* readBlocks(float* buffer, const Operand& in, int64_t first, int64_t count) {
+  const void* start = advance(in.data, in.dtype, first * kBlockValues);
+  return readFloats(buffer, start, in.dtype, count * kBlockValues);
+}
+
+template <int kBits>
+void quantizeAs(const Operand& out, const Operand& in) {
+  forEachChunk(elementCount(in) / kBlockValues, [&](int64_t first, int64_t count) {
+    float buffer[kChunk];
+    const float* values = readBlocks(buffer, in, first, count);
+    uint8_t* blocks = static_cast<uint8_t*>(out.data) + first * blockBytes(kBits);
+    for (int64_t block = 0; block < count; ++block) {
+      quantizeBlock<kBits>(blocks + block * blockBytes(kBits), values + block * kBlockValues);
+    }
+  });
+}
+
+template <int kBits>
+void dequantizeAs(const Operand& out, const Operand& in) {
+  forEachChunk(elementCount(out) / kBlockValues, [&](int64_t first, int64_t count) {
+    float values[kChunk];
+    for (int64_t block = 0; block < count; ++block) {
+      const auto* packed =
+          static_cast<const uint8_t*>(in.data) + (first + block) * blockBytes(kBits);
+      const float scale = widen(scaleOf(packed));
+      // Q4_0 keeps a block's halves in the same bytes, and this way each loop vectorises.
+      constexpr int kHalf = kBlockValues / 2;
+      float* low = values + block * kBlockValues;
+      for (int i = 0; i < kHalf; ++i) {
+        low[i] = scale * static_cast<float>(codeOf<kBits>(packed, i));
+        low[i + kHalf] = scale * static_cast<float>(codeOf<kBits>(packed, i + kHalf));
+      }
+    }
+    void* start = advance(out.data, out.dtype, first * kBlockValues);
+    convert(start, out.dtype, values, DType::kFloat32, count * kBlockValues);
+  });
+}
+
+void quantize(const Launch& launch) {
+  const auto run = launch.scalars[0] == 8 ? quantizeAs<8> : quantizeAs<4>;
+  run(launch.operands[0], launch.operands[1]);
+}
+
+void dequantize(const Launch& launch) {
+  const auto run = launch.scalars[0] == 8 ? dequantizeAs<8> : dequantizeAs<4>;
+  run(launch.operands[0], launch.operands[1]);
+}
+
+// Up to this many rows, reading the weight where it lies beats laying it out in panels.
+constexpr int64_t kDotRows = 3;
+
+// The rows of `a` that are rounded at a time. Each band unpacks the whole weight again.
+constexpr int64_t kBandRows = 512;
+
+// The product of some consecutive rows of `a`, which it holds rounded.
+class Band {
+ public:
+  Band(const Launch& launch, int64_t firstRow, int64_t rows)
+      : loops_(loops()),
+        launch_(launch),
+        firstRow_(firstRow),
+        rows_(rows),
+        columns_(launch.operands[0].shape[1]),
+        blocks_(launch.operands[1].shape[1] / kBlockValues),
+        rounded_(rows * blocks_ * (kCodeFloats + 1)) {
+    forEachChunk(rows * blocks_, [&](int64_t first, int64_t count) {
+      float buffer[kChunk];
+      const float* in = readBlocks(buffer, launch.operands[1], firstRow * blocks_ + first, count);
+      loops_.roundBlocks(codes() + first * kBlockValues, scales() + first, in, count);
+    });
+  }
+
+  void multiplyByDots() const {
+    const int64_t wanted = itemsPerGrain(kCheapGrain, blocks_ * kBlockValues);
+    parallelFor(columns_, roundUp(wanted, kMaxLanes), [&](int64_t begin, int64_t end) {
+      float sums[kDotRows * kChunk];
+      for (int64_t column = begin; column < end; column += kChunk) {
+        const auto product = part(sums, kChunk, 0, rows_, column, std::min(kChunk, end - column));
+        loops_.dotQuantized(product);
+        finish(product, 0, column);
+      }
+    });
+  }
+
+  // Rows are divided only if there are too few panels, since each part unpacks its panel again.
+  void multiplyByPanels() const {
+    constexpr int64_t kWidth = kQuantizedColumns;
+    constexpr int64_t kRowMultiple = 64;
+    const int64_t across = divideUp(columns_, kWidth);
+    const int64_t parts = divideUp(int64_t{2} * threadCount(), across);
+    const int64_t height = roundUp(divideUp(rows_, parts), kRowMultiple);
+    const int64_t down = divideUp(rows_, height);
+
+    parallelFor(across * down, 1, [&](int64_t begin, int64_t end) {
+      const Scratch scratch(height * kWidth + blocks_ * kPanelBlockFloats);
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t row = task / across * height;
+        const int64_t column = task % across * kWidth;
+        const auto product = part(scratch.data(), kWidth, row, std::min(height, rows_ - row),
+                                  column, std::min(kWidth, columns_ - column));
+        loops_.multiplyQuantized(product, scratch.data() + height * kWidth);
+        finish(product, row, column);
+      }
+    });
+  }
+
+ private:
+  // The room that a block's codes take.
+  static constexpr int64_t kCodeFloats = kBlockValues * sizeof(int16_t) / sizeof(float);
+
+  int16_t* codes() const { return reinterpret_cast<int16_t*>(rounded_.data()); }
+  float* scales() const { return rounded_.data() + rows_ * blocks_ * kCodeFloats; }
+
+  QuantizedProduct part(float* sums, int64_t stride, int64_t row, int64_t height, int64_t column,
+                        int64_t width) const {
+    const Operand& weight = launch_.operands[2];
+    return {sums,
+            stride,
+            codes() + row * blocks_ * kBlockValues,
+            scales() + row * blocks_,
+            static_cast<const uint8_t*>(weight.data) + column * weight.shape[1],
+            static_cast<int>(launch_.scalars[0]),
+            height,
+            width,
+            blocks_};
+  }
+
+  // Adds the bias to a part's sums, and casts them into the result.
+  void finish(const QuantizedProduct& product, int64_t row, int64_t column) const {
+    const Operand& out = launch_.operands[0];
+    const Operand& bias = launch_.operands[3];
+    float buffer[kChunk];
+    const float* addend = nullptr;
+    if (bias.kind == Operand::Kind::kView) {
+      const void* start = advance(bias.data, bias.dtype, column);
+      addend = readFloats(buffer, start, bias.dtype, product.columns);
+    }
+    for (int64_t r = 0; r < product.rows; ++r) {
+      float* sums = product.out + r * product.outStride;
+      if (addend != nullptr) loops_.map[kFunctionAdd](sums, sums, addend, product.columns);
+      void* target = advance(out.data, out.dtype, (firstRow_ + row + r) * columns_ + column);
+      convert(target, out.dtype, sums, DType::kFloat32, product.columns);
+    }
+  }
+
+  const Loops& loops_;
+  const Launch& launch_;
+  int64_t firstRow_;
+  int64_t rows_;
+  int64_t columns_;
+  int64_t blocks_;
+  Scratch rounded_;
+};
+
+void quantizedMatmul(const Launch& launch) {
+  const int64_t rows = launch.operands[0].shape[0];
+  for (int64_t row = 0; row < rows; row += kBandRows) {
+    const Band band(launch, row, std::min(kBandRows, rows - row));
+    if (rows <= kDotRows) {
+      band.multiplyByDots();
+    } else {
+      band.multiplyByPanels();
+    }
+  }
+}
+
+const bool kHasQuantize = kernels.add({Kernel::kQuantize}, quantize);
+const bool kHasDequantize = kernels.add({Kernel::kDequantize}, dequantize);
+const bool kHasQuantizedMatmul = kernels.add({Kernel::kQuantizedMatmul}, quantizedMatmul);
+
+}  // namespace
+}  // namespace md::cpu
