@@ -6,6 +6,7 @@ import { host } from './host';
 import { inference } from './inference';
 import { matmul } from './matmul';
 import { planning } from './planning';
+import { sampling } from './sampling';
 import { THREADS } from './settings';
 import { sharing } from './sharing';
 import { tracking } from './tracking';
@@ -18,6 +19,7 @@ export const BENCHMARKS = [
   transfer,
   inference,
   vision,
+  sampling,
   host,
   matmul,
   checkpoint,

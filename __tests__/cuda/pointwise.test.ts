@@ -29,7 +29,8 @@ const LAYOUTS: Partial<Spec>[] = [
 ];
 
 const COMPARISONS = ['eq', 'ne', 'lt', 'le', 'gt', 'ge'];
-const UNARY = /^(neg|abs|sign|sqrt|rsqrt|exp|log|sin|cos|tanh|sigmoid|relu|gelu|geluTanh|silu)$/;
+const UNARY =
+  /^(neg|abs|sign|floor|round|sqrt|rsqrt|exp|log|sin|cos|tanh|sigmoid|relu|gelu|geluTanh|silu)$/;
 const BINARY = /^(add|sub|mul|div|pow|maximum|minimum|eq|ne|lt|le|gt|ge|\w+Backward)$/;
 
 function elementwise(kernel: string, dtype: DType, count: number, value: (at: number) => number) {

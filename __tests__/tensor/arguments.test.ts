@@ -1,6 +1,7 @@
 /** Every argument is honoured or refused. Plain JavaScript can pass what the types forbid. */
 import * as md from 'module-device';
 import { crossEntropy, Linear, mseLoss, ones, tensor, type Tensor } from 'module-device';
+import { ElementwiseOperations } from '../../src/tensor/elementwise-operations';
 import { TensorOperations } from '../../src/tensor/operations';
 
 const x = () => tensor([2, 0, 0, 1], { shape: [2, 2] });
@@ -16,8 +17,9 @@ const BINARY = 'add sub mul div pow maximum minimum eq ne lt le gt ge matmul cop
 /** Every argument of the methods that take any. */
 function argumentsOf(name: string): unknown[] {
   if (BINARY.includes(name)) return [x()];
-  if (['sum', 'mean', 'max', 'argmax'].includes(name)) return [0, {}];
+  if (['sum', 'mean', 'max', 'argmax', 'min', 'argmin', 'sort'].includes(name)) return [0, {}];
   if (['softmax', 'logSoftmax', 'squeeze', 'unsqueeze'].includes(name)) return [0];
+  if (['cumsum', 'tril', 'triu'].includes(name)) return [0];
   const others: Partial<Record<string, unknown[]>> = {
     gelu: [{}],
     maskedFill: [x().gt(0), 1],
@@ -27,14 +29,21 @@ function argumentsOf(name: string): unknown[] {
     transpose: [0, 1],
     slice: [0, 0, 2, 1],
     indexSelect: [0, labels()],
+    clamp: [0, 1],
+    topk: [1, 0, {}],
+    multinomial: [1, {}],
+    split: [1, 0],
+    pad: [[1, 1], 0],
+    gather: [0, labels().unsqueeze(0)],
+    scatter: [0, labels().unsqueeze(0), 1],
   };
   return others[name] ?? [];
 }
 
 const METHODS = [
-  ...Object.getOwnPropertyNames(TensorOperations.prototype).filter(
-    (name) => name !== 'constructor',
-  ),
+  ...[ElementwiseOperations, TensorOperations]
+    .flatMap(({ prototype }) => Object.getOwnPropertyNames(prototype))
+    .filter((name) => name !== 'constructor'),
   ...['cpu', 'toTypedArray', 'toArray', 'detach', 'copyFrom'],
 ];
 
@@ -50,6 +59,7 @@ describe('a surplus argument is refused, and named,', () => {
 
   test.each<[string, () => unknown[]]>([
     ['cat', () => [[x()], 0]],
+    ['stack', () => [[x()], 0]],
     ['where', () => [x().gt(0), 1, 2]],
     ['crossEntropy', () => [x(), labels(), {}]],
     ['mseLoss', () => [x(), x(), {}]],
