@@ -27,18 +27,25 @@ struct Parameters {
 
 // Workgroups fill a grid row by row, since one dimension may hold only 65,535. The last row may
 // have some to spare.
+struct Workgroup {
+  @builtin(workgroup_id) id: vec3u,
+  @builtin(num_workgroups) grid: vec3u,
+}
+
+// A shader with barriers takes a `Workgroup` instead. To the compiler, no member of this struct is
+// the same in all threads, and so a barrier may not depend on one.
 struct Thread {
   @builtin(workgroup_id) group: vec3u,
   @builtin(num_workgroups) grid: vec3u,
   @builtin(local_invocation_index) local: u32,
 }
 
-fn group_of(thread: Thread) -> u32 {
-  return thread.group.y * thread.grid.x + thread.group.x;
+fn number_of(group: Workgroup) -> u32 {
+  return group.id.y * group.grid.x + group.id.x;
 }
 
 fn position_of(thread: Thread) -> u32 {
-  return group_of(thread) * GROUP_SIZE + thread.local;
+  return number_of(Workgroup(thread.group, thread.grid)) * GROUP_SIZE + thread.local;
 }
 
 fn divide_up(count: u32, divisor: u32) -> u32 {

@@ -9,11 +9,11 @@ const COLUMNS = GROUP_SIZE / LANES;
 var<workgroup> partials: array<array<Value, COLUMNS>, LANES>;
 
 @compute @workgroup_size(GROUP_SIZE)
-fn main(thread: Thread) {
+fn main(group: Workgroup, @builtin(local_invocation_index) local: u32) {
   let scalars = parameters.scalars;
 
   // Groups that read the same columns are neighbours, and so find them in the cache.
-  let at = coordinates_of(group_of(thread), divide_up(scalars.n, COLUMNS), scalars.m);
+  let at = coordinates_of(number_of(group), divide_up(scalars.n, COLUMNS), scalars.m);
   if at.x >= parameters.batch_count {
     return;
   }
@@ -22,8 +22,8 @@ fn main(thread: Thread) {
 
   // Neighbouring threads read neighbouring elements of B.
   let along_k = b_runs_along_k();
-  let lane = select(thread.local / COLUMNS, thread.local % LANES, along_k);
-  let slot = select(thread.local % COLUMNS, thread.local / LANES, along_k);
+  let lane = select(local / COLUMNS, local % LANES, along_k);
+  let slot = select(local % COLUMNS, local / LANES, along_k);
   let column = at.y * COLUMNS + slot;
 
   if column < scalars.n {

@@ -83,10 +83,10 @@ fn store_block(starts: vec4u, corner: vec2u, sums: mat4x4f) {
 }
 
 @compute @workgroup_size(GROUP_SIZE)
-fn main(thread: Thread) {
+fn main(group: Workgroup, @builtin(local_invocation_index) local: u32) {
   let scalars = parameters.scalars;
   let tiles = vec2u(divide_up(scalars.m, TILE), divide_up(scalars.n, TILE));
-  let tile = coordinates_of(group_of(thread), tiles.x, tiles.y);
+  let tile = coordinates_of(number_of(group), tiles.x, tiles.y);
   if tile.x >= parameters.batch_count {
     return;
   }
@@ -94,7 +94,7 @@ fn main(thread: Thread) {
   let corner = tile.yz * TILE;
 
   // A thread's blocks are half a tile apart, so that neighbours read neighbouring quads.
-  let quad = vec2u(thread.local / SIDE, thread.local % SIDE);
+  let quad = vec2u(local / SIDE, local % SIDE);
   let first = corner + 4 * quad;
   var top_left = mat4x4f();
   var top_right = mat4x4f();
@@ -102,7 +102,7 @@ fn main(thread: Thread) {
   var bottom_right = mat4x4f();
 
   for (var first_depth = 0u; first_depth < scalars.k; first_depth += DEPTH) {
-    load_slices(starts, corner, first_depth, thread.local);
+    load_slices(starts, corner, first_depth, local);
     workgroupBarrier();
     if first.x < scalars.m {
       for (var depth = 0u; depth < DEPTH; depth++) {

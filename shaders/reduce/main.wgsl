@@ -19,10 +19,10 @@ fn reduce_lane(result: u32, lane: u32) -> Partial {
 }
 
 @compute @workgroup_size(GROUP_SIZE)
-fn main(thread: Thread) {
+fn main(group: Workgroup, @builtin(local_invocation_index) local: u32) {
   let lanes = parameters.scalars.lanes;
-  let lane = thread.local % lanes;
-  let result = group_of(thread) * (GROUP_SIZE / lanes) + thread.local / lanes;
+  let lane = local % lanes;
+  let result = number_of(group) * (GROUP_SIZE / lanes) + local / lanes;
   let exists = result < parameters.scalars.count;
 
   var partial = Partial();
@@ -31,11 +31,11 @@ fn main(thread: Thread) {
   }
   for (var distance = lanes / 2; distance > 0; distance /= 2) {
     if lane >= distance && lane < 2 * distance {
-      partials[thread.local] = partial;
+      partials[local] = partial;
     }
     workgroupBarrier();
     if lane < distance {
-      partial = combine(partial, partials[thread.local + distance]);
+      partial = combine(partial, partials[local + distance]);
     }
   }
   if exists && lane == 0 {
