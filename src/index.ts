@@ -32,7 +32,8 @@ export {
   type MemoryStats,
 } from './runtime/any-device';
 export type { TransferOptions, TransferProgress } from './runtime/copy';
-export { bestDevice, setNumThreads } from './runtime/devices';
+export { bestDevice } from './runtime/devices';
+export { setNumThreads } from './runtime/threads';
 export { manualSeed } from './runtime/random';
 export type { Transfer } from './runtime/transfer-channel';
 

@@ -2,13 +2,10 @@
 import { checkInteger, show } from '../core/checks';
 import { addAcceleratorType, CPU, META, parseDevice, type Device } from '../core/device';
 import { DeviceUnavailableError } from '../core/errors';
-import { addon } from '../native/addon';
 import { hostBackend, metaBackend, type Backend } from './backend';
 import { cudaProvider } from './cuda-driver';
 import type { Provider } from './provider';
 import { webGpuProvider } from './webgpu/provider';
-
-const MOST_THREADS = 1024;
 
 const providers = new Map<string, Provider>();
 
@@ -89,13 +86,4 @@ export function bestDevice(...kinds: readonly string[]): Device {
   const candidates = (kinds.length > 0 ? kinds : ['cuda']).map(candidateDevice);
   const isHardware = (target: Device) => !whyUnavailable(target) && !backendFor(target).isSoftware;
   return candidates.find(isHardware) ?? CPU;
-}
-
-/** Sets how many threads the CPU back end computes with, for the whole process. */
-export function setNumThreads(count: number): void {
-  checkInteger('setNumThreads', 'the number of threads', count, 1);
-  if (count > MOST_THREADS) {
-    throw new RangeError(`setNumThreads: use at most ${MOST_THREADS} threads, not ${count}.`);
-  }
-  addon().setThreadCount(count);
 }

@@ -10,14 +10,25 @@ import { checkHasData, requestFor } from '../tensor/transfer';
 import { ownsItsTensors } from '../tensor/unseen';
 import { Lookahead } from './lookahead';
 import { PendingBatch } from './pending-batch';
-import { copyRows, shuffledOrder } from './rows';
+import { copyRows, plainOrder, seededOrder, shuffledOrder } from './rows';
+import { checkShard, rowsOfShard, type Shard } from './shard';
 
 /** The options of `DataLoader`. */
 export interface DataLoaderOptions {
   /** The rows in a batch. It defaults to 1. */
   batchSize?: number;
-  /** Whether each pass takes a new random order, which `manualSeed` decides. It defaults to false. */
+  /** Whether each pass takes a new random order. It defaults to false. */
   shuffle?: boolean;
+  /**
+   * With one, the order follows from it and `epoch`, and otherwise from `manualSeed`. With `shard` it
+   * defaults to 0, since all ranks must shuffle alike.
+   */
+  seed?: number;
+  /**
+   * Takes only this rank's share of the rows, such as a process group's. Every rank gets the same
+   * number of batches: the first rows serve again to even them out, or with `dropLast` the last go.
+   */
+  shard?: Shard;
   /** Whether to leave out a last batch that is short. It defaults to false. */
   dropLast?: boolean;
   /** Where the batches are to be. By default each tensor's rows stay on its device. */
@@ -28,6 +39,8 @@ export interface DataLoaderOptions {
 export type DataBatch<T extends readonly Tensor[]> = {
   -readonly [Position in keyof T]: Tensor;
 } & Disposable;
+
+const OPTIONS = ['batchSize', 'shuffle', 'seed', 'shard', 'dropLast', 'device'];
 
 function countRows(tensors: unknown): number {
   if (!Array.isArray(tensors) || tensors.length === 0) {
@@ -56,12 +69,16 @@ export class DataLoader<const T extends readonly Tensor[] = readonly Tensor[]> i
   readonly length: number;
   private readonly tensors: readonly Tensor[];
   private readonly rowCount: number;
+  private readonly ownRowCount: number;
+  private readonly shard: Shard | undefined;
+  private readonly seed: number | undefined;
   private readonly batchSize: number;
   private readonly shuffle: boolean;
   private readonly device: Device | undefined;
+  private passes = 0;
 
   constructor(tensors: T, options: DataLoaderOptions = {}) {
-    checkOptions('DataLoader', options, ['batchSize', 'shuffle', 'dropLast', 'device']);
+    checkOptions('DataLoader', options, OPTIONS);
     const { batchSize = 1, shuffle = false, dropLast = false } = options;
     this.rowCount = countRows(tensors);
     this.tensors = [...tensors];
@@ -69,7 +86,11 @@ export class DataLoader<const T extends readonly Tensor[] = readonly Tensor[]> i
     this.batchSize = checkInteger('DataLoader', 'batchSize', batchSize, 1);
     this.shuffle = checkBoolean('DataLoader', 'shuffle', shuffle);
     const round = checkBoolean('DataLoader', 'dropLast', dropLast) ? Math.floor : Math.ceil;
-    this.length = round(this.rowCount / batchSize);
+    this.shard = options.shard === undefined ? undefined : checkShard(options.shard);
+    const { seed = this.shard ? 0 : undefined } = options;
+    this.seed = seed === undefined ? undefined : checkInteger('DataLoader', 'seed', seed, 0);
+    this.ownRowCount = round(this.rowCount / (this.shard?.size ?? 1));
+    this.length = round(this.ownRowCount / batchSize);
 
     if (options.device === undefined) return;
     const backend = backendFor(device(options.device));
@@ -77,9 +98,18 @@ export class DataLoader<const T extends readonly Tensor[] = readonly Tensor[]> i
     this.device = backend.device;
   }
 
+  /** The number of passes that have begun. With a `seed` or a `shard`, set it to resume a run. */
+  get epoch(): number {
+    return this.passes;
+  }
+
+  set epoch(epoch: number) {
+    this.passes = checkInteger('DataLoader', 'epoch', epoch, 0);
+  }
+
   /** One pass over the rows. Leaving it early frees the batch that was under way. */
   *[Symbol.iterator](): Generator<DataBatch<T>, void> {
-    const order = this.shuffle ? shuffledOrder(this.rowCount) : undefined;
+    const order = this.nextOrder();
     const uploads = this.device && this.tensors.some((tensor) => tensor.device !== this.device);
     const lookahead = uploads ? new Lookahead(backendFor(this.device)) : undefined;
 
@@ -100,9 +130,18 @@ export class DataLoader<const T extends readonly Tensor[] = readonly Tensor[]> i
     }
   }
 
+  /** The rows of the next pass, or `undefined` for all of them as they are. */
+  private nextOrder(): Int32Array | undefined {
+    const { rowCount, seed, shard } = this;
+    const epoch = this.passes++;
+    if (!this.shuffle) return shard && rowsOfShard(plainOrder(rowCount), shard, this.ownRowCount);
+    const order = seed === undefined ? shuffledOrder(rowCount) : seededOrder(rowCount, seed, epoch);
+    return shard ? rowsOfShard(order, shard, this.ownRowCount) : order;
+  }
+
   private start(index: number, order: Int32Array | undefined): PendingBatch {
     const first = index * this.batchSize;
-    const count = Math.min(this.batchSize, this.rowCount - first);
+    const count = Math.min(this.batchSize, this.ownRowCount - first);
     const target = { device: this.device, dtype: undefined };
     return withTemporaries(() => {
       const rows = this.tensors.map(({ view }) => copyRows(view, first, count, order));

@@ -2,7 +2,7 @@
 import { numelOf } from '../core/shape';
 import { hostBackend } from '../runtime/backend';
 import { denseCopy, launch } from '../runtime/launch';
-import { drawRandom } from '../runtime/random';
+import { drawRandom, randomState, setRandomState } from '../runtime/random';
 import { withTemporaries } from '../runtime/scope';
 import { View } from '../runtime/view';
 import { viewOfData } from '../tensor/host-data';
@@ -28,6 +28,21 @@ export function shuffledOrder(count: number): Int32Array {
     order[place] = row;
   }
   return order;
+}
+
+/** As `shuffledOrder`, from these two numbers alone. The program's random stream is left as it is. */
+export function seededOrder(count: number, seed: number, epoch: number): Int32Array {
+  const state = randomState();
+  setRandomState({ seed, draws: epoch });
+  try {
+    return shuffledOrder(count);
+  } finally {
+    setRandomState(state);
+  }
+}
+
+export function plainOrder(count: number): Int32Array {
+  return Int32Array.from({ length: count }, (_, row) => row);
 }
 
 function pickRows(source: View, indices: Int32Array): View {
