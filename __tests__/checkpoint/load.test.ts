@@ -8,6 +8,7 @@ import {
   DeviceUnavailableError,
   DisposedError,
   loadModel,
+  memoryStats,
   Module,
   module_device,
   ModuleBusyError,
@@ -332,9 +333,9 @@ describeEachGpu('a load is a move', (gpu) => {
 
   test('disposing the model rolls it back', async () => {
     const model = emptyTiny();
-    const allocated = cuda.memoryAllocated();
+    const allocated = memoryStats(gpu).allocated;
     const loading = loadModel(model, file(), { device: gpu, onProgress: () => model.dispose() });
     await expect(loading).rejects.toThrow(DisposedError);
-    expect(cuda.memoryAllocated()).toBeLessThanOrEqual(allocated);
+    expect(memoryStats(gpu).allocated).toBeLessThanOrEqual(allocated);
   });
 });

@@ -6,7 +6,7 @@ import { simulateCuda } from 'module-device/testing';
 import { runCommandLine } from '../../src/cli/command-line';
 import * as loader from '../../src/native/addon';
 import * as kernels from '../../src/runtime/launch';
-import { describeEachGpu } from '../support/devices';
+import { describeEachCudaGpu } from '../support/devices';
 import { ROOT, runNode } from '../support/programs';
 
 const run = (...args: string[]) => runCommandLine(args);
@@ -50,14 +50,14 @@ describe('the command', () => {
   });
 
   test('as a program, says why there is no CUDA and exits with 3', () => {
-    const env = { MODULE_DEVICE_CUDA_DRIVER: '/absent/libcuda.so' };
+    const env = { MODULE_DEVICE_CUDA_DRIVER: '/absent/libcuda.so', MODULE_DEVICE_WEBGPU: 'off' };
     const { status, stdout } = runNode(['dist/cli/bin.js', 'doctor'], env);
     expect(status).toBe(3);
     expect(stdout).toMatch(/unavailable.*\/absent\/libcuda.so.*Point MODULE_DEVICE_CUDA_DRIVER/);
   });
 });
 
-describeEachGpu('doctor', () => {
+describeEachCudaGpu('doctor', () => {
   test('passes every check', async () => {
     const { exitCode, stdout } = await run('doctor');
     expect(stdout).not.toContain('FAILED');

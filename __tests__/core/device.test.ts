@@ -2,7 +2,7 @@ import { inspect } from 'node:util';
 import { bestDevice, cuda, device, DeviceUnavailableError, zeros } from 'module-device';
 import { simulateCuda } from 'module-device/testing';
 import { parseSize, showBytes } from '../../src/core/size';
-import { describeEachGpu } from '../support/devices';
+import { describeEachCudaGpu } from '../support/devices';
 
 describe('device', () => {
   test.each(['cuda', 'cuda:0', ' CUDA:0 ', 0, -0, device('cuda')])('%p is cuda:0', (spec) => {
@@ -36,9 +36,22 @@ describe('device', () => {
     expect(() => device(spec as string)).toThrow(/'cpu', 'cuda', 'cuda:N', 'meta'/);
   });
 
-  test('mps parses, and has no back end', () => {
-    expect(device('mps').type).toBe('mps');
-    expect(() => zeros([1], { device: 'mps' })).toThrow(DeviceUnavailableError);
+  test('webgpu is webgpu:0', () => {
+    expect(device('WebGPU')).toBe(device('webgpu:0'));
+    expect(device('webgpu')).toMatchObject({ type: 'webgpu', index: 0 });
+  });
+
+  test('mps is webgpu:0 on macOS, and elsewhere points to it', () => {
+    const platform = jest.replaceProperty(process, 'platform', 'darwin');
+    const onMacOs = ['mps', 'MPS:0'].map(device);
+    platform.replaceValue('linux');
+    const elsewhere = device('mps');
+    platform.restore();
+
+    expect(onMacOs).toEqual([device('webgpu'), device('webgpu')]);
+    expect(elsewhere.type).toBe('mps');
+    expect(() => zeros([1], { device: elsewhere })).toThrow(DeviceUnavailableError);
+    expect(() => zeros([1], { device: elsewhere })).toThrow(/only on macOS\. Use 'webgpu'/);
   });
 });
 
@@ -54,7 +67,7 @@ describe('a machine with no GPU', () => {
   });
 });
 
-describeEachGpu('the cuda namespace', (gpu) => {
+describeEachCudaGpu('the cuda namespace', (gpu) => {
   test('reports the GPU', () => {
     expect(bestDevice()).toBe(gpu);
     expect(cuda.unavailableReason()).toBeUndefined();

@@ -1,7 +1,7 @@
 import {
   beforeDeviceTransfer,
-  cuda,
   device,
+  memoryStats,
   module_device,
   ModuleBusyError,
   onDeviceTransfer,
@@ -11,7 +11,7 @@ import {
   type Device,
   type Tensor,
 } from 'module-device';
-import { describeEachGpu } from '../support/devices';
+import { describeEachCudaGpu, describeEachGpu } from '../support/devices';
 import { Leaf, thrownBy, Tracked, tracked } from '../support/modules';
 
 const CPU = device('cpu');
@@ -29,11 +29,6 @@ describeEachGpu('transfer hooks', (gpu) => {
     expect([inner.device, inner.calls]).toEqual([gpu, [{ device: gpu, transfer }]]);
   });
 
-  test('get the device, never the raw argument, from cuda(), cpu() and to(0)', () => {
-    const model = new Tracked().cuda().cpu().to(0).to(' CPU ');
-    expect(model.calls.map((call) => call.device)).toEqual([gpu, CPU, gpu, CPU]);
-  });
-
   test('do not run for a cast, a no-op or an assignment', () => {
     const model = tracked({ leaf: new Leaf() }).to('float16').to('cpu');
     model.leaf = new Leaf().to(gpu);
@@ -46,7 +41,7 @@ describeEachGpu('transfer hooks', (gpu) => {
     const tied = tracked({ weight: leaf.weight });
     const bystander = tracked({ own: ancestor.own });
     leaf.to(gpu);
-    expect([ancestor.heard, tied.heard, bystander.heard]).toEqual([['cpu'], ['cuda:0'], []]);
+    expect([ancestor.heard, tied.heard, bystander.heard]).toEqual([['cpu'], [String(gpu)], []]);
     expect(ancestor.calls[0].transfer).toMatchObject({ from: [CPU], to: [CPU, gpu], bytes: 16 });
   });
 
@@ -91,7 +86,7 @@ describeEachGpu('transfer hooks', (gpu) => {
     const model = new Tracked();
     const wrapper = jest.spyOn(model, 'record');
     model.to(gpu);
-    expect([wrapper.mock.calls.length, model.heard]).toEqual([1, ['cuda:0']]);
+    expect([wrapper.mock.calls.length, model.heard]).toEqual([1, [String(gpu)]]);
   });
 
   test('can be registered on any module, and removed', () => {
@@ -117,7 +112,7 @@ describeEachGpu('transfer hooks', (gpu) => {
     expect(thrownBy(() => model.to(gpu))).toBe(errors[0]);
     failWith(errors[1]);
     expect(thrownBy(() => model.cpu())).toMatchObject({ name: 'AggregateError', errors });
-    expect(model.heard).toEqual(['cuda:0', 'cpu']);
+    expect(model.heard).toEqual([String(gpu), 'cpu']);
   });
 
   test('may move other modules, but not their own tree', () => {
@@ -134,7 +129,7 @@ describeEachGpu('transfer hooks', (gpu) => {
     const model = tracked({ follower: new Leaf(), leader: new Leaf() });
     model.leader.registerTransferHook((_leader, where) => model.follower.to(where));
     model.leader.to(gpu);
-    expect(model.heard).toEqual(['cuda:0', 'cuda:0']);
+    expect(model.heard).toEqual([String(gpu), String(gpu)]);
   });
 
   test('do not run for a disposed module whose shared layer moves on', () => {
@@ -142,13 +137,13 @@ describeEachGpu('transfer hooks', (gpu) => {
     const [gone, alive] = [tracked({ shared }), tracked({ shared })];
     gone.dispose();
     alive.to(gpu);
-    expect([gone.heard, alive.heard]).toEqual([[], ['cuda:0']]);
+    expect([gone.heard, alive.heard]).toEqual([[], [String(gpu)]]);
   });
 
   test('do not run for a _dummy that does not count', () => {
     const model = tracked({ child: new Tracked() });
     model.child.to(gpu);
-    expect(model.to(gpu).heard).toEqual(['cuda:0']);
+    expect(model.to(gpu).heard).toEqual([String(gpu)]);
   });
 
   test('run outside every tidy', () => {
@@ -157,6 +152,13 @@ describeEachGpu('transfer hooks', (gpu) => {
     model.registerTransferHook((_model, where) => made.push(ones([1], { device: where })));
     tidy(() => void model.to(gpu));
     expect(made[0].item()).toBe(1);
+  });
+});
+
+describeEachCudaGpu('transfer hooks', (gpu) => {
+  test('get the device, never the raw argument, from cuda(), cpu() and to(0)', () => {
+    const model = new Tracked().cuda().cpu().to(0).to(' CPU ');
+    expect(model.calls.map((call) => call.device)).toEqual([gpu, CPU, gpu, CPU]);
   });
 });
 
@@ -176,10 +178,10 @@ describeEachGpu('@beforeDeviceTransfer', (gpu) => {
   }
 
   test('runs once before anything is copied, and may drop a cache', async () => {
-    const before = cuda.memoryAllocated();
+    const before = memoryStats(gpu).allocated;
     const model = await new Guarded().toAsync(gpu);
-    expect([model.seen, model.cache]).toEqual(['cpu to cuda:0;', undefined]);
-    expect(cuda.memoryAllocated() - before).toBe(512);
+    expect([model.seen, model.cache]).toEqual([`cpu to ${gpu};`, undefined]);
+    expect(memoryStats(gpu).allocated - before).toBe(512);
   });
 
   test('cancels the move by throwing', () => {

@@ -1,12 +1,12 @@
 import {
   BatchNorm1d,
-  cuda,
   Dropout,
   Embedding,
   GELU,
   LayerNorm,
   Linear,
   manualSeed,
+  memoryStats,
   ones,
   Parameter,
   rand,
@@ -166,7 +166,7 @@ describeEachGpu('layers', (device) => {
   });
 
   test('hold no memory after dispose, with no help from tidy or the collector', () => {
-    const before = cuda.memoryAllocated();
+    const before = memoryStats(device).allocated;
     const embedding = new Embedding(5, 4, { device });
     const linear = new Linear(4, 3, { device });
     const layerNorm = new LayerNorm(3, { device });
@@ -180,6 +180,6 @@ describeEachGpu('layers', (device) => {
       tidy(() => output.sum().backward());
     }
     for (const layer of [embedding, linear, layerNorm, batchNorm]) layer.dispose();
-    expect(cuda.memoryAllocated()).toBe(before);
+    expect(memoryStats(device).allocated).toBe(before);
   });
 });

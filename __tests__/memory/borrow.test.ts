@@ -23,7 +23,7 @@ import { DTYPES, sizeOf } from '../../src/core/dtype';
 import { native } from '../../src/native/addon';
 import { reclaimUnreachable } from '../../src/runtime/reclaim';
 import { GPU, KiB, MiB, Rig } from '../native/rig';
-import { describeEachDevice, describeEachGpu } from '../support/devices';
+import { describeEachCudaGpu, describeCpuAndCuda } from '../support/devices';
 import { ROOT, outputOf } from '../support/programs';
 import { Thread } from '../support/threads';
 
@@ -183,7 +183,7 @@ test('memory that transfer() took to another thread stays mapped after its own h
   expect(outputOf([...flags, '-e', program])).toBe('7\n');
 });
 
-describeEachDevice('a loan', (device) => {
+describeCpuAndCuda('a loan', (device) => {
   test('allocates nothing, and gives the address of the first element', () => {
     const whole = arange(0, 8, { device });
     const before = memoryStats(device).allocated;
@@ -219,7 +219,7 @@ describeEachDevice('a loan', (device) => {
   });
 });
 
-describeEachGpu('a loan', (gpu) => {
+describeEachCudaGpu('a loan', (gpu) => {
   test('keeps the memory that a move leaves', async () => {
     const layer = new Linear(64, 64);
     const values = [...layer.weight.toTypedArray()];

@@ -22,7 +22,7 @@ import { simulateCuda } from 'module-device/testing';
 import { simulator } from '../../src/native/simulator';
 import { reclaimUnreachable } from '../../src/runtime/reclaim';
 import { machineOf } from '../../src/testing/simulation';
-import { describeEachDevice, describeEachGpu } from '../support/devices';
+import { describeEachCudaGpu, describeCpuAndCuda } from '../support/devices';
 import { Thread } from '../support/threads';
 
 const SHARED = 'shared with another thread';
@@ -36,7 +36,7 @@ beforeAll(() => void (thread = new Thread()));
 afterEach(() => thread.disposeTensors());
 afterAll(() => thread.worker.terminate());
 
-describeEachDevice('shared tensors', (device) => {
+describeCpuAndCuda('shared tensors', (device) => {
   test('are the same memory in another thread, with their ties and views', async () => {
     const whole = arange(0, 6, { device, dtype: 'int32' });
     const view = whole.reshape([2, 3]).transpose(0, 1).slice(0, 1, 3);
@@ -174,7 +174,7 @@ describeEachDevice('shared tensors', (device) => {
   });
 });
 
-describeEachGpu('shared tensors', (gpu) => {
+describeEachCudaGpu('shared tensors', (gpu) => {
   const PTX = `.version 7.0 .target sm_52 .address_size 64
     .visible .entry idle(.param .u64 a) { ret; }`;
 

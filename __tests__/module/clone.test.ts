@@ -8,6 +8,7 @@ import {
   devicesOf,
   dispatchModel,
   Linear,
+  memoryStats,
   Module,
   module_device,
   ModuleList,
@@ -101,13 +102,17 @@ describeEachDevice('cloneModule', (target) => {
 describeEachGpu('cloneModule', (gpu) => {
   test('copies straight to a device, as a move of the clone', () => {
     const model = new Net();
-    const before = cuda.memoryAllocated();
+    const before = memoryStats(gpu).allocated;
     const clone = cloneModule(model, { device: gpu });
-    expect([clone.device, clone.cache.past[0].device, clone.heard]).toEqual([gpu, gpu, ['cuda:0']]);
+    expect([clone.device, clone.cache.past[0].device, clone.heard]).toEqual([
+      gpu,
+      gpu,
+      [String(gpu)],
+    ]);
     expect([model.device, model.heard]).toEqual([CPU, []]);
     clone.cache.past[0].dispose();
     clone.dispose();
-    expect(cuda.memoryAllocated()).toBe(before);
+    expect(memoryStats(gpu).allocated).toBe(before);
   });
 
   test('gathers a dispatched model, and leaves that dispatched', async () => {
@@ -115,7 +120,7 @@ describeEachGpu('cloneModule', (gpu) => {
     const x = ones([1, 2]);
     const expected = model.forward(x).item();
     await dispatchModel(model, { 0: gpu, 1: 'cpu', 2: 'disk' }, { offloadDir: inFolder() });
-    expect(names(devicesOf(cloneModule(model)))).toEqual(['cuda:0']);
+    expect(names(devicesOf(cloneModule(model)))).toEqual([String(gpu)]);
     const clone = cloneModule(model, { device: 'cpu' });
     expect([clone.forward(x).item(), clone.forward(x).requiresGrad]).toEqual([expected, true]);
     expect(model.forward(x).item()).toBeCloseTo(expected);
@@ -219,19 +224,19 @@ describeEachGpu('console.log of a module', (gpu) => {
     const layers = new ModuleList([new Leaf(), new Leaf(), new Leaf(), new Leaf(2)]);
     const model = tracked({ layers, last: layers.at(3), past: ones([1]) });
     layers.at(3).to(gpu);
-    expect(inspect(model)).toBe(`Tracked on cpu, cuda:0 {
-  layers: ModuleList on cpu, cuda:0 {
+    expect(inspect(model)).toBe(`Tracked on cpu, ${gpu} {
+  layers: ModuleList on cpu, ${gpu} {
     0-2: 3 x Leaf on cpu {
       weight: parameter float32[4]
     }
-    3: Leaf on cuda:0 {
+    3: Leaf on ${gpu} {
       weight: parameter float32[2]
     }
   }
-  last: Leaf on cuda:0, as above
+  last: Leaf on ${gpu}, as above
   past: cache float32[1] on cpu
 }`);
-    expect(inspect({ deep: { model } })).toBe('{ deep: { model: Tracked on cpu, cuda:0 } }');
+    expect(inspect({ deep: { model } })).toBe(`{ deep: { model: Tracked on cpu, ${gpu} } }`);
   });
 
   test('works on a cycle, a disposed module and a prototype', () => {

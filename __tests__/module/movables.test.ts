@@ -58,7 +58,7 @@ describeEachGpu('a Movable', (gpu) => {
       [prepareMove]: (target: Device) => inner[prepareMove](target),
     };
     bare({ outer }).to({ device: gpu, dtype: 'float16' });
-    expect([inner.log, outer.table.dtype]).toEqual([['prepare cuda:0', 'commit'], 'float32']);
+    expect([inner.log, outer.table.dtype]).toEqual([[`prepare ${gpu}`, 'commit'], 'float32']);
   });
 
   test('is prepared once wherever it is held, unless it is there or the move is a cast', () => {
@@ -66,8 +66,8 @@ describeEachGpu('a Movable', (gpu) => {
     const pool = new Map([['all', [nested, direct]]]);
     const model = tracked({ direct, child: bare({ pool, direct }), leaf: new Leaf() });
     model.to('float16').to('cpu').to(gpu).to(gpu).to('float32');
-    for (const { log } of [direct, nested]) expect(log).toEqual(['prepare cuda:0', 'commit']);
-    expect([model.devices, model.heard]).toEqual([[gpu], ['cuda:0']]);
+    for (const { log } of [direct, nested]) expect(log).toEqual([`prepare ${gpu}`, 'commit']);
+    expect([model.devices, model.heard]).toEqual([[gpu], [String(gpu)]]);
   });
 
   test('counts in devices, and its change alone runs the hooks of all that hold it', () => {
@@ -77,7 +77,7 @@ describeEachGpu('a Movable', (gpu) => {
     expect([model.devices, other.devices]).toEqual([[gpu, CPU], [CPU]]);
     model.to(gpu);
     expect(model.calls[0].transfer).toMatchObject({ from: [gpu, CPU], to: [gpu], bytes: 0 });
-    expect([other.devices, other.heard]).toEqual([[gpu], ['cuda:0']]);
+    expect([other.devices, other.heard]).toEqual([[gpu], [String(gpu)]]);
 
     session.device = CPU;
     expect(other.device).toBe(CPU);
@@ -107,9 +107,9 @@ describeEachGpu('a Movable', (gpu) => {
     const model = tracked({ sessions, leaf: new Leaf() });
     expect(() => model.to(gpu)).toThrow('no room');
     expect(sessions.map(({ log }) => log.join())).toEqual([
-      'prepare cuda:0,rollback',
-      'prepare cuda:0,rollback',
-      'prepare cuda:0',
+      `prepare ${gpu},rollback`,
+      `prepare ${gpu},rollback`,
+      `prepare ${gpu}`,
       '',
     ]);
     expect([model.devices, model.calls]).toEqual([[CPU], []]);
@@ -129,8 +129,8 @@ describeEachGpu('a Movable', (gpu) => {
     const sessions = [new Session({ commit: fail('late') }), new Session()];
     const model = tracked({ sessions, leaf: new Leaf() });
     expect(() => model.to(gpu)).toThrow('late');
-    expect([model.devices, model.heard]).toEqual([[gpu], ['cuda:0']]);
-    for (const { log } of sessions) expect(log).toEqual(['prepare cuda:0', 'commit']);
+    expect([model.devices, model.heard]).toEqual([[gpu], [String(gpu)]]);
+    for (const { log } of sessions) expect(log).toEqual([`prepare ${gpu}`, 'commit']);
   });
 
   test('that is asynchronous needs toAsync, and is rolled back under to', async () => {
@@ -141,7 +141,7 @@ describeEachGpu('a Movable', (gpu) => {
       expect.stringMatching(/toAsync/),
     ]);
     await setImmediate();
-    expect([model.devices, model.session.log]).toEqual([[CPU], ['prepare cuda:0', 'rollback']]);
+    expect([model.devices, model.session.log]).toEqual([[CPU], [`prepare ${gpu}`, 'rollback']]);
     expect((await model.toAsync(gpu)).devices).toEqual([gpu]);
   });
 
@@ -161,7 +161,7 @@ describeEachGpu('a Movable', (gpu) => {
       });
       finish();
       await setImmediate();
-      expect([session.device, session.log]).toEqual([CPU, ['prepare cuda:0', 'rollback']]);
+      expect([session.device, session.log]).toEqual([CPU, [`prepare ${gpu}`, 'rollback']]);
     },
   );
 
@@ -178,7 +178,7 @@ describeEachGpu('a Movable', (gpu) => {
     const moves = [first.toAsync(gpu), second.toAsync(gpu)];
     expect(() => bare({ session }).to(gpu)).toThrow(ModuleBusyError);
     await Promise.all(moves);
-    expect(session.log).toEqual(['prepare cuda:0', 'commit']);
+    expect(session.log).toEqual([`prepare ${gpu}`, 'commit']);
   });
 
   test('joins a load only if that has a device', async () => {
@@ -187,7 +187,7 @@ describeEachGpu('a Movable', (gpu) => {
     await loadModel(model, inFolder('m.safetensors'));
     expect(model.session.log).toEqual([]);
     await loadModel(model, inFolder('m.safetensors'), { device: gpu });
-    expect([model.devices, model.heard]).toEqual([[gpu], ['cuda:0']]);
+    expect([model.devices, model.heard]).toEqual([[gpu], [String(gpu)]]);
   });
 });
 

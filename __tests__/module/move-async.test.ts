@@ -1,7 +1,7 @@
 import {
-  cuda,
   device,
   DisposedError,
+  memoryStats,
   ModuleBusyError,
   tensor,
   type TransferProgress,
@@ -20,7 +20,7 @@ function beforeCommit(action: () => unknown) {
 
 describeEachGpu('toAsync', (gpu) => {
   test('resolves to the module, reports progress, and has freed the old storage by then', async () => {
-    const before = cuda.memoryAllocated();
+    const before = memoryStats(gpu).allocated;
     const model = tracked({ leaf: new Leaf(2 ** 22, 3) });
     const progress: number[] = [];
     const onProgress = ({ bytes, totalBytes }: TransferProgress) =>
@@ -30,8 +30,8 @@ describeEachGpu('toAsync', (gpu) => {
     expect([progress[0], progress.at(-1)]).toEqual([0, 1]);
     expect(progress).toEqual(progress.toSorted((a, b) => a - b));
     await model.toAsync('cpu');
-    expect(cuda.memoryAllocated()).toBe(before);
-    expect([model.heard, model.leaf.weight.mean().item()]).toEqual([['cuda:0', 'cpu'], 3]);
+    expect(memoryStats(gpu).allocated).toBe(before);
+    expect([model.heard, model.leaf.weight.mean().item()]).toEqual([[String(gpu), 'cpu'], 3]);
   });
 
   test('leaves the module usable where it was until it commits', async () => {
@@ -45,7 +45,7 @@ describeEachGpu('toAsync', (gpu) => {
   });
 
   test('copies again what was changed, replaced or added meanwhile', async () => {
-    const before = cuda.memoryAllocated();
+    const before = memoryStats(gpu).allocated;
     const dropped = new Leaf(1);
     const model = tracked({ written: new Leaf(1), replaced: dropped });
     const added = tracked({ leaf: new Leaf(1, 7) });
@@ -56,14 +56,18 @@ describeEachGpu('toAsync', (gpu) => {
     await model.toAsync(gpu, beforeCommit(edit));
 
     expect(model.parameters().map((each) => each.item())).toEqual([5, 6, 7]);
-    expect([model.devices, dropped.weight.device, added.heard]).toEqual([[gpu], CPU, ['cuda:0']]);
-    expect(cuda.memoryAllocated() - before).toBe(3 * 512);
+    expect([model.devices, dropped.weight.device, added.heard]).toEqual([
+      [gpu],
+      CPU,
+      [String(gpu)],
+    ]);
+    expect(memoryStats(gpu).allocated - before).toBe(3 * 512);
   });
 
   test.each(['before the call', 'at once', 'in flight', 'at the last moment'])(
     'rolls back when it is aborted %s',
     async (when) => {
-      const before = cuda.memoryAllocated();
+      const before = memoryStats(gpu).allocated;
       const model = tracked({ leaf: new Leaf(2 ** 22) });
       const controller = new AbortController();
       const abort = () => controller.abort(new Error('enough'));
@@ -76,13 +80,13 @@ describeEachGpu('toAsync', (gpu) => {
       const move = model.toAsync(gpu, { signal: controller.signal, onProgress });
       if (when === 'at once') abort();
       await expect(move).rejects.toThrow('enough');
-      expect([model.device, model.calls, cuda.memoryAllocated()]).toEqual([CPU, [], before]);
+      expect([model.device, model.calls, memoryStats(gpu).allocated]).toEqual([CPU, [], before]);
       expect(model.to(gpu).device).toBe(gpu);
     },
   );
 
   test('rolls back when the module is disposed, or onProgress throws', async () => {
-    const before = cuda.memoryAllocated();
+    const before = memoryStats(gpu).allocated;
     const model = tracked({ leaf: new Leaf() });
     const fail = () => {
       throw new Error('no bar');
@@ -94,14 +98,14 @@ describeEachGpu('toAsync', (gpu) => {
         beforeCommit(() => model.dispose()),
       ),
     ).rejects.toThrow(DisposedError);
-    expect([model.calls, cuda.memoryAllocated()]).toEqual([[], before]);
+    expect([model.calls, memoryStats(gpu).allocated]).toEqual([[], before]);
   });
 
   test('queues calls on overlapping trees, past one that fails', async () => {
     const model = tracked({ leaf: new Leaf() });
     const moves = [
       model.toAsync(gpu),
-      model.toAsync('cuda:99'),
+      model.toAsync(`${gpu.type}:99`),
       model.leaf.toAsync('cpu'),
       model.toAsync('meta'),
     ];
@@ -112,7 +116,7 @@ describeEachGpu('toAsync', (gpu) => {
       'fulfilled',
       'fulfilled',
     ]);
-    expect(model.heard).toEqual(['cuda:0', 'cpu', 'meta']);
+    expect(model.heard).toEqual([String(gpu), 'cpu', 'meta']);
   });
 
   test('keeps the order of the queue when a call in the middle is aborted', async () => {
@@ -122,7 +126,7 @@ describeEachGpu('toAsync', (gpu) => {
     moves.push(model.toAsync('cpu'));
     controller.abort();
     await Promise.allSettled(moves);
-    expect(model.heard).toEqual(['cuda:0', 'cpu']);
+    expect(model.heard).toEqual([String(gpu), 'cpu']);
   });
 
   test('is not disturbed by, and does not disturb, a cycle in another tree', async () => {
@@ -145,7 +149,7 @@ describeEachGpu('toAsync', (gpu) => {
     }
     parent.sibling.to(gpu);
     await move;
-    expect([parent.devices, tied.heard]).toEqual([[gpu], ['cuda:0']]);
+    expect([parent.devices, tied.heard]).toEqual([[gpu], [String(gpu)]]);
   });
 
   test('rejects bad arguments, and never throws them', async () => {

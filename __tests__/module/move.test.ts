@@ -5,6 +5,7 @@ import {
   DeviceMismatchError,
   DeviceUnavailableError,
   Linear,
+  memoryStats,
   Module,
   ModuleList,
   ones,
@@ -51,21 +52,21 @@ describeEachGpu('moving a module', (gpu) => {
       whole: new Parameter(fused.transpose(0, 1)),
       row: new Parameter(fused.slice(0, 1, 2)),
     });
-    const before = cuda.memoryAllocated();
+    const before = memoryStats(gpu).allocated;
     model.to({ device: gpu, dtype: 'float16' });
-    expect(cuda.memoryAllocated() - before).toBe(2048);
+    expect(memoryStats(gpu).allocated - before).toBe(2048);
     model.row.copyFrom(tensor(-1));
     expect(model.whole.slice(0, 3, 4).toArray()).toEqual([[3, -1]]);
   });
 
   test('releases the old storage at once, unless a tensor outside still uses it', () => {
-    const before = cuda.memoryAllocated();
+    const before = memoryStats(gpu).allocated;
     const model = tracked({ a: new Leaf(128), b: new Leaf(128) }).to(gpu);
     const outside = model.a.weight.detach();
     model.cpu();
-    expect([outside.device, cuda.memoryAllocated() - before]).toEqual([gpu, 512]);
+    expect([outside.device, memoryStats(gpu).allocated - before]).toEqual([gpu, 512]);
     outside.dispose();
-    expect(cuda.memoryAllocated()).toBe(before);
+    expect(memoryStats(gpu).allocated).toBe(before);
   });
 
   test("moves an input in a field and a cache in another, and leaves the caller's tensor", () => {
@@ -130,10 +131,11 @@ describeEachGpu('moving a module', (gpu) => {
   });
 
   test.each([new Leaf(), new Tracked(), new Module()])(
-    'refuses cuda:256 with the count',
+    'refuses index 256 with the count',
     (model) => {
-      expect(() => model.to('cuda:256')).toThrow(DeviceUnavailableError);
-      expect(() => model.to('cuda:256')).toThrow(`${cuda.deviceCount()} CUDA device`);
+      const count = gpu.type === 'cuda' ? `${cuda.deviceCount()} CUDA` : '1 WebGPU';
+      expect(() => model.to(`${gpu.type}:256`)).toThrow(DeviceUnavailableError);
+      expect(() => model.to(`${gpu.type}:256`)).toThrow(`${count} device`);
     },
   );
 
@@ -150,7 +152,7 @@ describeEachGpu('moving a module', (gpu) => {
     expect(error).toBeInstanceOf(DeviceMismatchError);
     expect(error).toMatchObject({ code: 'ERR_DEVICE_MISMATCH', path: 'encoder.fc1.weight' });
     expect(String(error)).toMatch(
-      /at least two devices, cuda:0 and cpu!.*Linear.*\.to\('cuda:0'\)/,
+      new RegExp(`at least two devices, ${gpu} and cpu!.*Linear.*\\.to\\('${gpu}'\\)`),
     );
   });
 });

@@ -4,9 +4,9 @@ import { setImmediate } from 'node:timers/promises';
 import {
   beforeDeviceTransfer,
   cloneModule,
-  cuda,
   device,
   DisposedError,
+  memoryStats,
   ModuleList,
   ones,
   tensor,
@@ -68,12 +68,12 @@ describeEachGpu('a container that refuses a write', (gpu) => {
 
     expect(model.outer).toBe(outer);
     expect(model.child.original).toBe(outer.inner.original);
-    expect(placesIn(model.child.original)).toEqual(['1 on cuda:0', '2 on cuda:0']);
-    expect([placesIn(original), model.heard]).toEqual([['1 on cpu', '2 on cpu'], ['cuda:0']]);
+    expect(placesIn(model.child.original)).toEqual([`1 on ${gpu}`, `2 on ${gpu}`]);
+    expect([placesIn(original), model.heard]).toEqual([['1 on cpu', '2 on cpu'], [String(gpu)]]);
   });
 
   test('cancels the whole move if the field that holds it is frozen too', () => {
-    const before = cuda.memoryAllocated();
+    const before = memoryStats(gpu).allocated;
     const [key, frozen] = [tensor([1]), Object.freeze([tensor([2])])];
     const last = Object.freeze(bare({ frozen }));
     const model = tracked({ leaf: new Leaf(), key, list: [key], frozen, last });
@@ -83,7 +83,7 @@ describeEachGpu('a container that refuses a write', (gpu) => {
       true,
       true,
     ]);
-    expect([model.devices, model.calls, cuda.memoryAllocated()]).toEqual([[CPU], [], before]);
+    expect([model.devices, model.calls, memoryStats(gpu).allocated]).toEqual([[CPU], [], before]);
   });
 
   test('is the exception: a Set keeps its order, and a willing Proxy its identity', () => {

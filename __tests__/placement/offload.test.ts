@@ -9,6 +9,7 @@ import {
   inferDeviceMap,
   keep,
   Linear,
+  memoryStats,
   Module,
   ModuleBusyError,
   ModuleList,
@@ -52,7 +53,7 @@ describe.each(['cpu', 'disk'])('weights offloaded to %s', (place) => {
       const model = new LanguageModel();
       const ids = tensor([[3, 1, 4]], { dtype: 'int32' });
       const expected = run(model, ids);
-      const before = cuda.memoryAllocated();
+      const before = memoryStats(gpu).allocated;
       await dispatchModel(model, { '': place, 'blocks.1': gpu }, { offloadDir: folder() });
 
       expect(model.devices).toEqual([gpu]);
@@ -61,8 +62,8 @@ describe.each(['cpu', 'disk'])('weights offloaded to %s', (place) => {
         expected,
       );
       expectClose(run(model, ids), expected);
-      expect(storedOn(model)).toEqual([place, place, place, 'cuda:0', 'cuda:0']);
-      expect(cuda.memoryAllocated() - before).toBe(2 * LAYER);
+      expect(storedOn(model)).toEqual([place, place, place, String(gpu), String(gpu)]);
+      expect(memoryStats(gpu).allocated - before).toBe(2 * LAYER);
     });
   });
 

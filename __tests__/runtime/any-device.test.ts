@@ -8,7 +8,7 @@ import {
   warmUp,
   zeros,
 } from 'module-device';
-import { describeEachDevice, useSimulation } from '../support/devices';
+import { describeEachDevice, useSimulation, WEBGPU_DEVICES } from '../support/devices';
 
 const BYTES = 2 ** 22;
 
@@ -35,7 +35,7 @@ describe('with two GPUs', () => {
   useSimulation({ devices: 2 });
 
   test('all are listed, and emptying one leaves the other', () => {
-    expect(listDevices().map(String)).toEqual(['cpu', 'cuda:0', 'cuda:1']);
+    expect(listDevices().map(String)).toEqual(['cpu', 'cuda:0', 'cuda:1', ...WEBGPU_DEVICES]);
     for (const device of [0, 1]) zeros([BYTES], { device }).dispose();
     emptyCache('cuda:1');
     expect(cuda.memoryReserved(0)).toBeGreaterThan(0);
@@ -45,7 +45,7 @@ describe('with two GPUs', () => {
   test('a device that is not there is refused', async () => {
     expect(() => memoryStats('cuda:2')).toThrow(DeviceUnavailableError);
     expect(() => synchronize('tpu')).toThrow(/'tpu' is not a device/);
-    await expect(warmUp('mps')).rejects.toThrow(DeviceUnavailableError);
+    await expect(warmUp('cuda:99')).rejects.toThrow(DeviceUnavailableError);
   });
 });
 

@@ -23,7 +23,7 @@ import {
 import { Backend, hostBackend } from '../../src/runtime/backend';
 import { registerProvider } from '../../src/runtime/devices';
 import { expectClose } from '../support/close';
-import { useSimulation } from '../support/devices';
+import { useSimulation, WEBGPU_DEVICES } from '../support/devices';
 
 const CAPACITY = 64 * 1024;
 const GRANULE = 1024;
@@ -115,7 +115,7 @@ beforeEach(() => {
 afterEach(() => unregister());
 
 test('its device is listed, and the functions for any device reach it', async () => {
-  expect(listDevices().map(String)).toEqual(['cpu', 'toy:0']);
+  expect(listDevices().map(String)).toEqual(['cpu', ...WEBGPU_DEVICES, 'toy:0']);
   await warmUp('toy');
   synchronize('toy');
   emptyCache();

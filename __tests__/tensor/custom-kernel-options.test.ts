@@ -1,6 +1,6 @@
 /** `writes`, halves and structures by value, and what a launch does to gradients. */
 import { cuda, noGrad, ones, tensor, zeros } from 'module-device';
-import { describeEachGpu } from '../support/devices';
+import { describeEachCudaGpu } from '../support/devices';
 import { PTX_HEADER } from '../support/ptx';
 import { useWarnings } from '../support/warnings';
 
@@ -32,7 +32,7 @@ const copyKernel = (options?: LoadKernelOptions) =>
 
 const LOAD_16_BITS = 'ld.param.b16 %h, [value]; cvt.u32.u16 %r0, %h;';
 
-describeEachGpu('an argument by value', (gpu) => {
+describeEachCudaGpu('an argument by value', (gpu) => {
   function received(kernel: ReturnType<typeof kernelOf>, value: number | Uint8Array) {
     const out = zeros([1], { device: gpu, dtype: 'int32' });
     kernel.launch(ONE_THREAD, out, value);
@@ -93,7 +93,7 @@ describeEachGpu('an argument by value', (gpu) => {
   });
 });
 
-describeEachGpu('a launch among gradients', (gpu) => {
+describeEachCudaGpu('a launch among gradients', (gpu) => {
   const warnings = useWarnings();
 
   function leaf() {

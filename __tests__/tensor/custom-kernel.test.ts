@@ -14,7 +14,7 @@ import {
   type LaunchGeometry,
 } from 'module-device';
 import { simulateCuda } from 'module-device/testing';
-import { describeEachGpu, useSimulation } from '../support/devices';
+import { describeEachCudaGpu, describeEachGpu, useSimulation } from '../support/devices';
 
 const SWIGLU = fs.readFileSync(path.join(__dirname, '../../examples/kernels/swiglu.ptx'), 'utf8');
 const ONE_THREAD = { grid: 1, block: 1 };
@@ -48,7 +48,7 @@ function echo(type: string, register: string) {
   );
 }
 
-describeEachGpu('a custom kernel', (gpu) => {
+describeEachCudaGpu('a custom kernel', (gpu) => {
   test('runs between other operations, on a view that starts inside its storage', () => {
     const out = zeros([5], { device: gpu });
     const gate = tensor([0, 50, -50], { device: gpu });
@@ -117,7 +117,7 @@ function kernelUsingSecond(use: string) {
   );
 }
 
-describeEachGpu('a 64-bit parameter of a custom kernel', (gpu) => {
+describeEachCudaGpu('a 64-bit parameter of a custom kernel', (gpu) => {
   test.each([
     ['compared with a pointer', 'setp.lt.u64 %p, %rd0, %rd1;'],
     ['compared with a moving pointer', 'add.s64 %rd2, %rd0, 4; setp.ge.u64 %p, %rd2, %rd1;'],

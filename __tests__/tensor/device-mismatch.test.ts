@@ -2,12 +2,13 @@ import {
   BatchNorm1d,
   cat,
   crossEntropy,
-  cuda,
   device,
   DeviceMismatchError,
   Embedding,
+  emptyCache,
   LayerNorm,
   Linear,
+  memoryStats,
   Module,
   mseLoss,
   ones,
@@ -17,7 +18,7 @@ import {
   type Tensor,
 } from 'module-device';
 import { simulateCuda } from 'module-device/testing';
-import { describeEachGpu } from '../support/devices';
+import { describeEachCudaGpu, describeEachGpu } from '../support/devices';
 
 class Net extends Module {
   encoder = new Sequential(new Linear(2, 2));
@@ -61,25 +62,18 @@ describeEachGpu('tensors on two devices', (gpu) => {
       ]) {
         expect(error).toMatchObject({ code: 'ERR_DEVICE_MISMATCH', operation, path: undefined });
         expect(error.message).toBe(
-          'Expected all tensors to be on the same device, but found at least two devices, cuda:0 ' +
-            `and cpu! This was in ${operation}. Move the tensor that is on cpu with .to('cuda:0').`,
+          `Expected all tensors to be on the same device, but found at least two devices, ${gpu} ` +
+            `and cpu! This was in ${operation}. Move the tensor that is on cpu with .to('${gpu}').`,
         );
       }
     }
-  });
-
-  test('are told apart when a simulation gives both one name', () => {
-    const earlier = ones([1], { device: gpu });
-    using _simulation = simulateCuda();
-    const { message } = mismatchOf(() => earlier.add(ones([1], { device: gpu })));
-    expect(message).toMatch(/made before the current simulation/);
   });
 
   test('name the parameter, and the move that mends it', () => {
     const error = mismatchOf(() => new Net().to(gpu).encoder.forward(ones([2])));
     expect(error.path).toBe('encoder.0.weight');
     expect(error.message).toMatch(
-      /encoder\.0\.weight is on cuda:0\. .*input with \.to\('cuda:0'\)/,
+      new RegExp(`encoder\\.0\\.weight is on ${gpu}\\. .*input with \\.to\\('${gpu}'\\)`),
     );
   });
 
@@ -94,7 +88,9 @@ describeEachGpu('tensors on two devices', (gpu) => {
     const net = new Net();
     const error = mismatchOf(() => net.head.forward(ones([2], { device: gpu })));
     expect(error.devices).toEqual([gpu, device('cpu')]);
-    expect(error.message).toMatch(/head\.weight is on cpu\. .*the model with \.to\('cuda:0'\)/);
+    expect(error.message).toMatch(
+      new RegExp(`head\\.weight is on cpu\\. .*the model with \\.to\\('${gpu}'\\)`),
+    );
   });
 
   test('name the parameter behind a view, unless it has moved on', () => {
@@ -112,10 +108,10 @@ describeEachGpu('tensors on two devices', (gpu) => {
       net.to(gpu);
       return view;
     };
-    const before = cuda.memoryAllocated();
+    const before = memoryStats(gpu).allocated;
     const view = viewOfDroppedModel();
-    cuda.emptyCache();
-    expect([cuda.memoryAllocated(), view.device.type]).toEqual([before, 'cpu']);
+    emptyCache(gpu);
+    expect([memoryStats(gpu).allocated, view.device.type]).toEqual([before, 'cpu']);
   });
 
   test('are refused by every layer with weights', () => {
@@ -123,6 +119,15 @@ describeEachGpu('tensors on two devices', (gpu) => {
       const error = mismatchOf(() => layer.to(gpu).forward(ones([2, 2])));
       expect([error.operation, error.path]).toEqual([layer.constructor.name, 'weight']);
     }
+  });
+});
+
+describeEachCudaGpu('tensors on two devices', (gpu) => {
+  test('are told apart when a simulation gives both one name', () => {
+    const earlier = ones([1], { device: gpu });
+    using _simulation = simulateCuda();
+    const { message } = mismatchOf(() => earlier.add(ones([1], { device: gpu })));
+    expect(message).toMatch(/made before the current simulation/);
   });
 });
 

@@ -1,8 +1,9 @@
 import {
-  cuda,
   DisposedError,
   empty,
+  emptyCache,
   keep,
+  memoryStats,
   ones,
   Parameter,
   tidy,
@@ -42,33 +43,33 @@ describeEachDevice('a handle', (device) => {
 
 describeEachGpu('storage', (device) => {
   test('is freed with its last handle', () => {
-    const before = cuda.memoryAllocated();
+    const before = memoryStats(device).allocated;
     const base = ones([128], { device });
     {
       using _view = base.slice(0, 0, 1);
       base.dispose();
-      expect(cuda.memoryAllocated()).toBe(before + 512);
+      expect(memoryStats(device).allocated).toBe(before + 512);
     }
-    expect(cuda.memoryAllocated()).toBe(before);
+    expect(memoryStats(device).allocated).toBe(before);
   });
 
   test('is not held by a disposed tensor once its views are unreachable', () => {
-    const before = cuda.memoryAllocated();
-    const base = ones([256], { device: 'cuda' });
+    const before = memoryStats(device).allocated;
+    const base = ones([256], { device });
     const dropView = () => void base.detach();
     dropView();
     base.dispose();
-    cuda.emptyCache();
-    expect(cuda.memoryAllocated()).toBe(before);
-    expect(() => base.toArray()).toThrow('float32[256] tensor on cuda:0');
+    emptyCache(device);
+    expect(memoryStats(device).allocated).toBe(before);
+    expect(() => base.toArray()).toThrow(`float32[256] tensor on ${device}`);
   });
 
   test('of unreachable tensors is reclaimed by emptyCache', () => {
-    const before = cuda.memoryAllocated();
+    const before = memoryStats(device).allocated;
     (() => ones([128], { device }).numel)();
-    expect(cuda.memoryAllocated()).toBe(before + 512);
-    cuda.emptyCache();
-    expect(cuda.memoryAllocated()).toBe(before);
+    expect(memoryStats(device).allocated).toBe(before + 512);
+    emptyCache(device);
+    expect(memoryStats(device).allocated).toBe(before);
   });
 });
 

@@ -3,10 +3,10 @@ import {
   arange,
   cat,
   crossEntropy,
-  cuda,
   DisposedError,
   mseLoss,
   ones,
+  synchronize,
   tensor,
   where,
   zeros,
@@ -255,7 +255,7 @@ describeEachDevice('an index out of range', (device) => {
     }
     expect(() => {
       use(x, index(3));
-      if (device.type === 'cuda') cuda.synchronize();
+      if (device.type !== 'cpu') synchronize(device);
     }).toThrow(RangeError);
     expect(x.sum().item()).toBe(6);
   });

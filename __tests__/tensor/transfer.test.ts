@@ -1,5 +1,14 @@
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
-import { arange, cuda, device, full, ones, tensor, toDevice, type Transfer } from 'module-device';
+import {
+  arange,
+  device,
+  full,
+  memoryStats,
+  ones,
+  tensor,
+  toDevice,
+  type Transfer,
+} from 'module-device';
 import { simulateCuda } from 'module-device/testing';
 import { DTYPES } from '../../src/core/dtype';
 import { describeEachGpu } from '../support/devices';
@@ -19,9 +28,9 @@ describeEachGpu('moving a tensor', (gpu) => {
   });
 
   test('takes only the elements of a strided view', () => {
-    const before = cuda.memoryAllocated();
+    const before = memoryStats(gpu).allocated;
     const column = arange(0, 3000).reshape([3, 1000]).slice(1, 1, 2).to(gpu);
-    expect(cuda.memoryAllocated() - before).toBe(512);
+    expect(memoryStats(gpu).allocated - before).toBe(512);
     expect(column.toArray()).toEqual([[1], [1001], [2001]]);
   });
 
@@ -39,11 +48,11 @@ describeEachGpu('moving a tensor', (gpu) => {
   });
 
   test('leaves nothing on the GPU when its asynchronous copy is aborted', async () => {
-    const before = cuda.memoryAllocated();
+    const before = memoryStats(gpu).allocated;
     const controller = new AbortController();
     const options = { signal: controller.signal, onProgress: () => controller.abort() };
     await expect(ones([4]).toAsync(gpu, options)).rejects.toMatchObject({ name: 'AbortError' });
-    expect(cuda.memoryAllocated()).toBe(before);
+    expect(memoryStats(gpu).allocated).toBe(before);
   });
 
   test('toDevice moves nested tensors, and leaves the original as it was', () => {

@@ -118,7 +118,7 @@ describeEachGpu("a DataLoader's memory", (device) => {
   const BATCH_BYTES = 2 * 512;
 
   test('is the present batch and the next', () => {
-    const allocated = trackAllocated();
+    const allocated = trackAllocated(device);
     const held: number[] = [];
     for (using _batch of new DataLoader(numbered(6), { batchSize: 2, device })) {
       held.push(allocated() / BATCH_BYTES);
@@ -128,7 +128,7 @@ describeEachGpu("a DataLoader's memory", (device) => {
   });
 
   test('is free at once after a break or an error', () => {
-    const allocated = trackAllocated();
+    const allocated = trackAllocated(device);
     const loader = new DataLoader(numbered(6), { batchSize: 2, device });
     for (using _batch of loader) break;
     expect(allocated()).toBe(0);
@@ -194,7 +194,7 @@ describe('misuse of a DataLoader', () => {
     [() => new DataLoader(numbered(2), { batchSize: 1.5 }), TypeError, /whole number/],
     [() => new DataLoader(numbered(2), { batch_size: 2 } as never), TypeError, /'batchSize'/],
     [() => new DataLoader(numbered(2), { shuffle: 1 as never }), TypeError, /true or false/],
-    [() => new DataLoader(numbered(2), { device: 'mps' }), DeviceUnavailableError, /mps/],
+    [() => new DataLoader(numbered(2), { device: 99 }), DeviceUnavailableError, /cuda:99/],
     [
       () => new DataLoader([empty([2], { device: 'meta' })], { device: 'cpu' }),
       TypeError,

@@ -50,10 +50,10 @@ describeEachGpu('optimizer state', (gpu) => {
     ['AdamW', newAdamW],
     ['SGD', newSgd],
   ])('of %s follows a move between steps, with the result of no move', (_name, make) => {
-    const allocated = trackAllocated();
+    const allocated = trackAllocated(gpu);
     const run = startRun(1, 'cpu', make);
     run.model.to(gpu);
-    expect(stateDevices(run.optimizer)).toEqual(['cuda:0']);
+    expect(stateDevices(run.optimizer)).toEqual([String(gpu)]);
     train(run.model, run.optimizer, 1);
     run.model.cpu();
     expect(allocated()).toBe(0);
@@ -62,14 +62,14 @@ describeEachGpu('optimizer state', (gpu) => {
   });
 
   test('of two optimizers follows one model, unless it was disposed', () => {
-    const allocated = trackAllocated();
+    const allocated = trackAllocated(gpu);
     const { model, optimizer } = startRun(1);
     const [second, third] = [newSgd(model), newAdamW(model)];
     second.step();
     third.step();
     third.dispose();
     model.to(gpu);
-    expect([optimizer, second].map(stateDevices)).toEqual([['cuda:0'], ['cuda:0']]);
+    expect([optimizer, second].map(stateDevices)).toEqual([[String(gpu)], [String(gpu)]]);
     // Four small parameters, each with a gradient, two averages and a velocity.
     expect(allocated()).toBe(4 * 5 * 512);
   });
@@ -90,7 +90,7 @@ describeEachGpu('optimizer state', (gpu) => {
         if (bytes === totalBytes) train(run.model, run.optimizer, 1);
       },
     });
-    expect(stateDevices(run.optimizer)).toEqual(['cuda:0']);
+    expect(stateDevices(run.optimizer)).toEqual([String(gpu)]);
     train(run.model, run.optimizer, 1);
     expectSameRun(run, startRun(earlier + 2));
   });
@@ -100,8 +100,8 @@ describeEachGpu('optimizer state', (gpu) => {
     ['SGD', newSgd, (model) => new SGD(model.parameters())],
   ])('of %s', (_name, make, withDefaults) => {
     test.each([
-      ['cpu', 'cuda:0', 'cpu'],
-      ['cuda:0', 'cpu', 'cuda:0'],
+      ['cpu', String(gpu), 'cpu'],
+      [String(gpu), 'cpu', String(gpu)],
     ])('saved on %s resumes on %s as if unbroken', async (from, to, readTo) => {
       const files = ['model', 'optimizer'].map((name) => path.join(folder, `${name}.safetensors`));
       const first = startRun(3, from, make);

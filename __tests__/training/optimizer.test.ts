@@ -183,7 +183,7 @@ test.each<[string, (parameter: Tensor) => Optimizer]>([
 
 describeEachGpu("an optimizer's memory", (gpu) => {
   test('is freed at once by zeroGrad and dispose, which leave the parameters', () => {
-    const allocated = trackAllocated();
+    const allocated = trackAllocated(gpu);
     const model = newClassifier().to(gpu);
     const weights = allocated();
     const optimizer = new AdamW(model.parameters());

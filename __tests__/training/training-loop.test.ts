@@ -44,7 +44,9 @@ describeEachGpu('labels left on the CPU', (gpu) => {
     const [features, labels] = newSamples();
     const logits = newClassifier().to(gpu).forward(features.to(gpu));
     expect(() => crossEntropy(logits, labels)).toThrow(DeviceMismatchError);
-    expect(() => crossEntropy(logits, labels)).toThrow(/crossEntropy.*\.to\('cuda:0'\)/);
+    expect(() => crossEntropy(logits, labels)).toThrow(
+      new RegExp(`crossEntropy.*\\.to\\('${gpu}'\\)`),
+    );
   });
 });
 

@@ -54,7 +54,7 @@ const devicesByName = new Map<string, Device>([
   ['mps', new InternedDevice('mps', undefined)],
 ]);
 
-export const DEVICE_FORMS = `'cpu', 'cuda', 'cuda:N', 'webgpu', 'meta', 'mps', a CUDA index or a Device`;
+export const DEVICE_FORMS = `'cpu', 'cuda', 'cuda:N', 'meta', 'mps', 'webgpu', a CUDA index or a Device`;
 
 const acceleratorTypes = new Set(['cuda', 'webgpu']);
 
