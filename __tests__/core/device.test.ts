@@ -42,11 +42,13 @@ describe('device', () => {
   });
 
   test('mps is webgpu:0 on macOS, and elsewhere points to it', () => {
-    const platform = jest.replaceProperty(process, 'platform', 'darwin');
+    const { platform } = process;
+    const pretend = (value: string) => Object.defineProperty(process, 'platform', { value });
+    pretend('darwin');
     const onMacOs = ['mps', 'MPS:0'].map(device);
-    platform.replaceValue('linux');
+    pretend('linux');
     const elsewhere = device('mps');
-    platform.restore();
+    pretend(platform);
 
     expect(onMacOs).toEqual([device('webgpu'), device('webgpu')]);
     expect(elsewhere.type).toBe('mps');

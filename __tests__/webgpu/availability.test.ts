@@ -30,7 +30,7 @@ const TRY_TO_MOVE = `
     layer.to('webgpu');
   } catch ({ name, reason }) {
     const isSameReason = reason === md.webgpu.unavailableReason();
-    const devices = [layer.device, md.bestDevice('webgpu')];
+    const devices = [layer.weight.device, md.bestDevice('webgpu')];
     console.log(JSON.stringify({ name, reason, isSameReason, devices }));
   }`;
 
