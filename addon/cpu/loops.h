@@ -73,6 +73,9 @@ constexpr int64_t kPanelBlockFloats = 17 * kQuantizedColumns;
 // streams in flight.
 constexpr int kStreams = 8;
 
+// Attention takes the largest score to be at least this, so that -inf minus it is not NaN.
+constexpr float kLowestScore = -0x1.fffffep127F;
+
 // A row of the elementwise table. `out` may be an input.
 using MapLoop = void (*)(void* out, const void* a, const void* b, int64_t count);
 
@@ -99,6 +102,19 @@ struct Loops {
   void (*logSoftmax)(float* out, const float* in, int64_t rows, int64_t columns);
   void (*layerNorm)(float* out, const float* in, int64_t rows, int64_t columns, const float* weight,
                     const float* bias, float epsilon);
+  void (*rmsNorm)(float* out, const float* in, int64_t rows, int64_t columns, const float* weight,
+                  float epsilon);
+
+  // For attention. A panel is lines of `panelWidth` floats, with a lane for each query.
+  // out[rows] = out keep + a[rows, depth] panel[depth], in lines. A null `keep` stands for 0.
+  void (*multiplyPanel)(float* out, const Matrix& a, const float* panel, int64_t rows,
+                        int64_t depth, const float* keep);
+  // Turns `keys` lines of scores into weights, and updates the lines `largest` and `total` of a
+  // running softmax. `keep` gets the factor by which the earlier weights shrank.
+  void (*softmaxPanel)(float* scores, int64_t keys, float* largest, float* total, float* keep);
+  // Turns a row of scores into weights, relative to the largest, which it returns.
+  float (*exponentiate)(float* scores, int64_t count);
+  void (*rotate)(float* row, const float* cos, const float* sin, int64_t pairs, bool interleaved);
 
   // From here to combineRows, a Matrix is of any float dtype.
   void (*copyMatrix)(float* out, int64_t outStride, const Matrix& in, int64_t rows,

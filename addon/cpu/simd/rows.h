@@ -1,4 +1,4 @@
-// Loops that need a whole row: sums, maxima, softmax and layer norm.
+// Loops that need a whole row: sums, maxima, softmax, and the layer and RMS norms.
 #pragma once
 
 #include "cpu/simd/maps.h"
@@ -108,6 +108,20 @@ inline void layerNorm(float* out, const float* in, int64_t rows, int64_t columns
       const int64_t left = columns - i;
       const Vector normal = (loadUpTo(in + at + i, left) - mean) * scale;
       storeUpTo(out + at + i, normal * loadUpTo(weight + i, left) + loadUpTo(bias + i, left), left);
+    }
+  }
+}
+
+inline void rmsNorm(float* out, const float* in, int64_t rows, int64_t columns, const float* weight,
+                    float epsilon) {
+  for (int64_t at = 0; at < rows * columns; at += columns) {
+    const double meanSquare =
+        sumOf(in + at, columns, 0, SquaredDeviation{0}) / static_cast<double>(columns);
+    const float scale = 1 / sqrtf(static_cast<float>(meanSquare) + epsilon);
+    for (int64_t i = 0; i < columns; i += kLanes) {
+      const int64_t left = columns - i;
+      storeUpTo(out + at + i, loadUpTo(in + at + i, left) * scale * loadUpTo(weight + i, left),
+                left);
     }
   }
 }

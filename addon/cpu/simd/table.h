@@ -1,6 +1,7 @@
 // Gathers the loops of the instruction set whose primitives were defined before this file.
 #pragma once
 
+#include "cpu/simd/attention.h"
 #include "cpu/simd/maps.h"
 #include "cpu/simd/packing.h"
 #include "cpu/simd/products.h"
@@ -10,10 +11,10 @@
 #define MD_MAP_LOOP(Name, ...) mapFloats<md::Name##Row>,
 
 // The members of Loops, in order.
-#define MD_LOOPS(name)                                                                          \
-  {                                                                                             \
-    name, kPanelWidth, kPackFloats, {MD_ELEMENTWISE(MD_MAP_LOOP)}, choose, widenHalves,         \
-        narrowToHalves, sum, max, softmax, logSoftmax, layerNorm, copyMatrix, pack, multiply,   \
-        dotColumns, combineRows, roundBlocks, dotQuantized, multiplyQuantized, uniform, normal, \
-        sgd, adamW                                                                              \
+#define MD_LOOPS(name)                                                                           \
+  {                                                                                              \
+    name, kPanelWidth, kPackFloats, {MD_ELEMENTWISE(MD_MAP_LOOP)}, choose, widenHalves,          \
+        narrowToHalves, sum, max, softmax, logSoftmax, layerNorm, rmsNorm, multiplyPanel,        \
+        softmaxPanel, exponentiate, rotate, copyMatrix, pack, multiply, dotColumns, combineRows, \
+        roundBlocks, dotQuantized, multiplyQuantized, uniform, normal, sgd, adamW                \
   }

@@ -1,5 +1,5 @@
-// Softmax and layer norm. A block reads a row once, with vector loads, and keeps it in registers
-// for the passes that follow.
+// Softmax, and the layer and RMS norms. A block reads a row once, with vector loads, and keeps it
+// in registers for the passes that follow.
 #include "cuda/kernels/common.h"
 
 namespace md::cuda {
@@ -112,16 +112,18 @@ MD_KERNEL(kMaxBlockThreads) softmax(const RowParameters p) {
   }
 }
 
+// Without a bias it is the RMS norm, which does not centre either.
 MD_KERNEL(kMaxBlockThreads) layerNorm(const RowParameters p) {
   for (int64_t row = blockIdx.x; row < p.rows; row += gridDim.x) {
     const RowShare share(p, row);
-    const float mean = share.sum([](float value) { return value; }) / p.columns;
+    const bool centres = p.bias != nullptr;
+    const float mean = centres ? share.sum([](float value) { return value; }) / p.columns : 0;
     // Taken about the mean: the mean of squares would cancel when the mean is large.
     const float squares = share.sum([&](float value) { return (value - mean) * (value - mean); });
     const float scale = 1.0F / sqrtf(squares / p.columns + p.epsilon);
     share.write([&](int64_t column, int count, Vector<float>& vector) {
       const Vector<float> weight = loadVector(p.weight, p.dtype, column, count);
-      const Vector<float> bias = loadVector(p.bias, p.dtype, column, count);
+      const Vector<float> bias = loadVector(p.bias, p.dtype, column, centres ? count : 0);
 #pragma unroll
       for (int i = 0; i < kVectorWidth; ++i) {
         vector.values[i] = (vector.values[i] - mean) * scale * weight.values[i] + bias.values[i];
@@ -141,16 +143,16 @@ void queueRows(ComputeContext& context, const Launch& launch) {
   RowParameters p{};
   p.out = operands[0].data;
   p.in = operands[1].data;
-  p.rows = operands[0].shape[0];
-  p.columns = operands[0].shape[1];
+  p.columns = operands[0].shape[operands[0].rank - 1];
+  p.rows = elementCount(operands[0]) / p.columns;
   p.dtype = operands[0].dtype;
   p.isLogarithm = launch.kernel == Kernel::kLogSoftmax;
 
   const char* entry = "softmax";
-  if (launch.kernel == Kernel::kLayerNorm) {
+  if (launch.kernel == Kernel::kLayerNorm || launch.kernel == Kernel::kRmsNorm) {
     entry = "layerNorm";
     p.weight = operands[2].data;
-    p.bias = operands[3].data;
+    p.bias = isView(operands[3]) ? operands[3].data : nullptr;
     p.epsilon = static_cast<float>(launch.scalars[0]);
   }
 
@@ -161,8 +163,8 @@ void queueRows(ComputeContext& context, const Launch& launch) {
   queue(context, {ptx::rows, entry}, {p.rows, threads}, p);
 }
 
-const bool kHasRows =
-    kernels.add({Kernel::kSoftmax, Kernel::kLogSoftmax, Kernel::kLayerNorm}, queueRows);
+const bool kHasRows = kernels.add(
+    {Kernel::kSoftmax, Kernel::kLogSoftmax, Kernel::kLayerNorm, Kernel::kRmsNorm}, queueRows);
 
 }  // namespace
 
