@@ -63,6 +63,8 @@ describe('a launch is held to its row:', () => {
     ['matmul', 'b has the wrong shape', [floats(2, 1, 1), floats(2, 1, 3), floats(1, 3, 1)]],
     ['matmul', 'b has the wrong shape', [floats(1, 1), floats(1, 3), floats(4, 1)]],
     ['matmul', 'out has the wrong shape', [floats(1), floats(1), floats(1)]],
+    ['rotary', 'cos has the wrong shape', [floats(1, 3), floats(1, 3), floats(1, 1)]],
+    ['rotary', 'cos has the wrong dtype', [floats(1, 2), floats(1, 2), as('bool', 1, 1)]],
     ['gather', 'index has the wrong dtype', [floats(1, 1, 1), floats(1, 1, 1), floats(1, 1)]],
     ['sgd', 'velocity has the wrong dtype', Array<Spec>(3).fill(as('float16', 2)), [1, 1, 1]],
     ['uniform', 'draw must be whole', [floats(2)], [1, 0.5]],
@@ -90,6 +92,24 @@ function casesOf(kernel: string, dtype: (typeof FLOATS)[number]): Omit<Case, 'ke
       return [{ operands: [rows, rows] }];
     case 'layerNorm':
       return [{ operands: [rows, rows, line, gradient], scalars: [0.1] }];
+    case 'rmsNorm':
+      return [{ operands: [rows, rows, line], scalars: [0.1] }];
+    case 'rotary': {
+      const [pairs, table] = [
+        [2, 3, 10],
+        [3, 5],
+      ].map((shape) => ({ ...gradient, shape }));
+      return [0, 1].map((mode) => ({ operands: [pairs, pairs, table, table], scalars: [mode] }));
+    }
+    case 'attention':
+      return [1, 9].map((queries) => {
+        const query = { ...line, shape: [1, 2, 2, queries, 5] };
+        const key = { ...line, shape: [1, 2, 11, 5] };
+        const out = { ...query, strides: [0, 1, 2, 4, 4 * queries] };
+        const bias = { ...line, shape: [1, 2, 2, queries, 11] };
+        const mask: Spec = { dtype: 'bool', shape: bias.shape };
+        return { operands: [out, query, key, key, mask, bias], scalars: [0.1, 1] };
+      });
     case 'sgd':
       return [
         { operands: [special, gradient, undefined], scalars: [0.1, 0, 0] },
