@@ -13,6 +13,7 @@ const LAYERS = [
   'module',
   'decorators',
   'layers',
+  'quantization',
   'files',
   'safetensors',
   'planning',

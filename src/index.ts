@@ -129,6 +129,10 @@ export {
 } from './layers/normalization';
 export { RMSNorm, type RMSNormOptions } from './layers/rms-norm';
 
+export type { QuantizationFormat } from './core/quantization-format';
+export { QuantizedEmbedding, QuantizedLinear, type QuantizedOptions } from './quantization/layers';
+export { quantizeModel, type QuantizeOptions } from './quantization/quantize-model';
+
 export type { LoadOptions } from './core/load-options';
 export { readCheckpointInfo, type CheckpointInfo, type TensorInfo } from './safetensors/info';
 export { loadSafetensors, saveSafetensors, type SaveOptions } from './safetensors/tensors';

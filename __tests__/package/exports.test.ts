@@ -22,6 +22,7 @@ test('the package exports exactly these values', () => {
       untracked noSplit tensorContainer cloneModule toEmpty onDeviceTransferFailed prepareMove
       Linear Embedding LayerNorm BatchNorm1d Dropout ReLU GELU Sequential ModuleList ModuleDict
       Conv1d Conv2d BatchNorm2d MaxPool2d
+      quantizeModel QuantizedLinear QuantizedEmbedding
       loadSafetensors saveSafetensors readCheckpointInfo loadModel saveModel
       inferDeviceMap dispatchModel describePlacement formatPlacement
       noGrad crossEntropy mseLoss SGD AdamW DataLoader retryWithSmallerBatch

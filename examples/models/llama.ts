@@ -7,6 +7,7 @@ import {
   module_device,
   ModuleList,
   noSplit,
+  quantizeModel,
   RMSNorm,
   rotaryEmbedding,
   tensor,
@@ -14,6 +15,7 @@ import {
   withEmptyWeights,
   type Device,
   type LoadModelOptions,
+  type QuantizationFormat,
   type Tensor,
 } from 'module-device';
 import { attend, KeyValueCache, splitHeads } from './attention';
@@ -179,9 +181,18 @@ function readLlamaConfig(folder: string): LlamaConfig {
   throw new Error(`The model in ${folder} has rope_type "${kind}". Choose one with "default".`);
 }
 
-export async function loadLlama(folder: string, options: LoadModelOptions = {}): Promise<Llama> {
+export interface LlamaOptions extends LoadModelOptions {
+  /** Packs the matrices as they are read. */
+  quantize?: QuantizationFormat;
+}
+
+export async function loadLlama(
+  folder: string,
+  { quantize, ...options }: LlamaOptions = {},
+): Promise<Llama> {
   const config = readLlamaConfig(folder);
   const model = withEmptyWeights(() => new Llama(config));
+  if (quantize) quantizeModel(model, { format: quantize });
   await loadModel(model, folder, { ...options, mapKey: (key) => key.replace(/^model\./, '') });
   return model;
 }

@@ -1,14 +1,14 @@
 /** Decides, for each tensor of a model, where a load takes its values from and what dtype it gets. */
-import { setImmediate as yieldToEventLoop } from 'node:timers/promises';
 import { META } from '../core/device';
 import { isFloat, type DType } from '../core/dtype';
 import { CheckpointError } from '../core/errors';
 import type { Target } from '../core/target';
-import { findChangedValues, type LoadedValue } from '../module/load-warnings';
+import { findChangedValues, runWithPauses, type LoadedValue } from '../module/load-warnings';
 import { castOf, looseTensorsOf } from '../module/plan';
 import type { ModuleState } from '../module/state';
 import { checkedModulesOf, distinct, keepsDType, tensorsOf, type TreeTensor } from '../module/tree';
 import type { NewValues } from '../planning/footprint';
+import { dtypeBufferOf, QuantizedEmbedding } from '../quantization/layers';
 import type { View } from '../runtime/view';
 import type { Tensor } from '../tensor/tensor';
 import type { CheckpointMatch } from './match';
@@ -63,6 +63,18 @@ function fileDTypesOf({ match, values }: LoadRequest): Map<Tensor, DType> {
     const losesFloat = role === 'parameter' && isFloat(tensor.dtype) && !isFloat(dtype);
     if (!losesFloat && !keepsDType(owner, key, role)) dtypes.set(tensor, dtype);
   }
+
+  // A packed table gives the dtype of the file's floats: its own if it came as such, or the first.
+  const floatDTypeOf = ({ path, role }: TreeTensor) => {
+    const dtype = match.stored.get(path)?.supportedDType();
+    return role === 'parameter' && dtype && isFloat(dtype) ? [dtype] : [];
+  };
+  for (const entry of match.given) {
+    const layer = entry.owner.module;
+    if (!(layer instanceof QuantizedEmbedding)) continue;
+    const dtype = [entry, ...match.entries].flatMap(floatDTypeOf).at(0);
+    if (dtype) dtypes.set(dtypeBufferOf(layer), dtype);
+  }
   return dtypes;
 }
 
@@ -113,18 +125,13 @@ export class LoadPlan implements NewValues {
   }
 
   /** Looks for values that the load would change. The result gives the warnings. */
-  async compareValues(signal: AbortSignal): Promise<() => void> {
+  compareValues(signal: AbortSignal): Promise<() => void> {
     const { file, match, values } = this.request;
     const loaded = match.given.map(({ path, tensor }): LoadedValue => {
       const dtype = this.dtypeOf(tensor);
       return { key: path, target: tensor.view, dtype, source: values.get(path) };
     });
-    const steps = findChangedValues(file, loaded);
-    for (let step = steps.next(); ; step = steps.next()) {
-      if (step.done) return step.value;
-      await yieldToEventLoop();
-      if (signal.aborted) steps.throw(signal.reason);
-    }
+    return runWithPauses(findChangedValues(file, loaded), signal);
   }
 
   /** Reads the tensors that share storage. All others stay in their files until they are copied. */

@@ -1,8 +1,7 @@
 /** `loadModel`: its options, and the order of its steps. */
 import { checkArity } from '../core/arguments';
 import { checkBoolean, checkFunction } from '../core/checks';
-import { META } from '../core/device';
-import { CheckpointError } from '../core/errors';
+import { CPU, META } from '../core/device';
 import { parseLoadOptions, type LoadOptions } from '../core/load-options';
 import type { Target } from '../core/target';
 import { WatchedFile } from '../files/watched-file';
@@ -22,8 +21,9 @@ import type { View } from '../runtime/view';
 import { locateCheckpoint } from '../safetensors/open-checkpoint';
 import { LoadPlan, type LoadRequest } from './load-plan';
 import { loadOntoTarget } from './load-transaction';
-import { matchCheckpoint, type CheckpointMatch } from './match';
-import type { CheckpointSource, SourceTensor } from './source';
+import { matchCheckpoint } from './match';
+import { openValues, splitProgress } from './open-values';
+import type { CheckpointSource } from './source';
 
 /**
  * The options of `loadModel`. Without `device` or `dtype`, each tensor keeps the model's. Write
@@ -82,17 +82,10 @@ function checkLoadOptions(options: LoadModelOptions<'auto'>): Target {
   return target;
 }
 
-/** Opens each tensor that has a place in the model, and also the other names of a tie. */
-async function openValues(match: CheckpointMatch, values: Map<string, View>, signal: AbortSignal) {
-  const loaded = new Set(match.entries);
-  for (const entry of match.given) {
-    try {
-      values.set(entry.path, await (match.stored.get(entry.path) as SourceTensor).open(signal));
-    } catch (error) {
-      // Only the last name of a tie is loaded, so the others may have an unsupported dtype.
-      if (loaded.has(entry) || !(error instanceof CheckpointError)) throw error;
-    }
-  }
+/** With a map the places are not known yet, and a load in place reads from the host. */
+function packingDevice({ device }: Target, { deviceMap, inPlace }: LoadModelOptions<'auto'>) {
+  return ({ tensor }: TreeTensor) =>
+    deviceMap !== undefined || inPlace ? CPU : (device ?? tensor.device);
 }
 
 /** Lets the weights that stay in the checkpoint outlive a `touch` or a `chmod` of it. */
@@ -152,10 +145,16 @@ export function loadFromSource(
     signal.throwIfAborted();
     const match = matchCheckpoint(root, source, { strict, mapKey });
     const values = new Map<string, View>();
+    const progress = splitProgress(match, options.onProgress);
     try {
-      await openValues(match, values, signal);
+      await openValues(match, values, {
+        deviceFor: packingDevice(target, options),
+        offloadDir: options.offloadDir,
+        signal,
+        onBytes: progress.whilePacking,
+      });
       const request = { root, file: source.name, match, values, target, takesFileDTypes, inPlace };
-      await load(request, options, signal);
+      await load(request, { ...options, onProgress: progress.afterwards }, signal);
     } finally {
       await freeingInBackground(() => values.forEach(({ storage }) => storage.release()));
     }

@@ -1,10 +1,15 @@
 /** Pairs the tensors of a checkpoint with those of a model, from the headers alone. */
 import { isThenable, show } from '../core/checks';
+import { isFloat } from '../core/dtype';
 import { CheckpointError } from '../core/errors';
+import { unpackedShape, type QuantizationFormat } from '../core/quantization-format';
+import { sameShape, showShape } from '../core/shape';
 import { showText } from '../core/text';
 import type { KeyMatch } from '../module/key-advice';
 import type { ModuleState } from '../module/state';
 import { checkKeysAgree, checkShapeAgrees, matchKeys } from '../module/state-keys';
+import type { TreeTensor } from '../module/tree';
+import { formatOf } from '../quantization/layers';
 import type { CheckpointSource, SourceTensor } from './source';
 
 export type KeyMapper = (fileKey: string) => string | undefined;
@@ -12,6 +17,8 @@ export type KeyMapper = (fileKey: string) => string | undefined;
 export interface CheckpointMatch extends KeyMatch {
   /** The checkpoint's tensors, by the model's keys. */
   readonly stored: ReadonlyMap<string, SourceTensor>;
+  /** The keys of quantised weights for which the checkpoint has floats. */
+  readonly toPack: ReadonlyMap<string, QuantizationFormat>;
 }
 
 function byModelKey(source: CheckpointSource, mapKey: KeyMapper): Map<string, SourceTensor> {
@@ -37,6 +44,30 @@ function byModelKey(source: CheckpointSource, mapKey: KeyMapper): Map<string, So
   return mapped;
 }
 
+/** Whether a quantised weight is given as floats to pack. Throws unless it is, or is packed alike. */
+function needsPacking(
+  entry: TreeTensor,
+  format: QuantizationFormat,
+  stored: SourceTensor,
+): boolean {
+  const { shape, origin: file } = stored;
+  const dtype = stored.supportedDType();
+  const floatShape = unpackedShape(entry.tensor.shape, format);
+  if (isFloat(dtype) && sameShape(shape, floatShape)) return true;
+  if (dtype === 'uint8') {
+    checkShapeAgrees(entry, { shape, dtype }, file);
+    return false;
+  }
+  throw new CheckpointError({
+    file,
+    key: entry.path,
+    reason:
+      `${entry.path} is ${dtype}${showShape(shape)}, but the model's is a matrix of ` +
+      `${showShape(floatShape)} in ${format}`,
+    remedy: 'Load floats of that shape, or what saveModel() wrote of a model quantised alike.',
+  });
+}
+
 export function matchCheckpoint(
   root: ModuleState,
   source: CheckpointSource,
@@ -56,8 +87,14 @@ export function matchCheckpoint(
   }
   for (const entry of match.entries) {
     const tensor = stored.get(entry.path) as SourceTensor;
-    tensor.supportedDType();
-    checkShapeAgrees(entry, tensor.shape, tensor.origin);
+    if (formatOf(entry)) continue;
+    checkShapeAgrees(entry, { shape: tensor.shape, dtype: tensor.supportedDType() }, tensor.origin);
   }
-  return { ...match, stored };
+  const toPack = new Map<string, QuantizationFormat>();
+  for (const entry of match.given) {
+    const format = formatOf(entry);
+    const tensor = stored.get(entry.path) as SourceTensor;
+    if (format && needsPacking(entry, format, tensor)) toPack.set(entry.path, format);
+  }
+  return { ...match, stored, toPack };
 }

@@ -1,4 +1,5 @@
 /** Finds the loads after which a model would not hold the values that the checkpoint has. */
+import { setImmediate as yieldToEventLoop } from 'node:timers/promises';
 import { showList } from '../core/checks';
 import { isFloat, sizeOf, type DType } from '../core/dtype';
 import { addTo } from '../core/lists';
@@ -28,6 +29,14 @@ export interface LoadedValue {
 /** Yields after each bounded piece of work, so that an asynchronous caller can pause. */
 type Steps<T> = Generator<void, T>;
 
+export async function runWithPauses<T>(steps: Steps<T>, signal: AbortSignal): Promise<T> {
+  for (let step = steps.next(); ; step = steps.next()) {
+    if (step.done) return step.value;
+    await yieldToEventLoop();
+    if (signal.aborted) steps.throw(signal.reason);
+  }
+}
+
 /** A view's bytes after it is cast to each of `dtypes` in turn. */
 function bytesAs(view: View, dtypes: readonly DType[]): Buffer {
   return withTemporaries(() => {
@@ -52,7 +61,11 @@ function windowOf({ offset, shape, strides }: View): string {
   return `${offset} ${shape.join()} ${strides.join()}`;
 }
 
-function* areEqualAs(dtype: DType, a: View | undefined, b: View | undefined): Steps<boolean> {
+export function* areEqualAs(
+  dtype: DType,
+  a: View | undefined,
+  b: View | undefined,
+): Steps<boolean> {
   if (!a || !b || !sameShape(a.shape, b.shape)) return false;
   if (a.storage === b.storage && windowOf(a) === windowOf(b)) return true;
   return yield* everySlab(a, b, (x, y) => bytesAs(x, [dtype]).equals(bytesAs(y, [dtype])));

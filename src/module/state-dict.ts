@@ -25,7 +25,7 @@ import type { TreeTensor } from './tree';
 
 function checkCopy(entry: TreeTensor, source: Tensor): void {
   const { tensor, path: key } = entry;
-  checkShapeAgrees(entry, source.shape);
+  checkShapeAgrees(entry, source.view);
   if (source.view.storage.lacksData) {
     const reason = `${key} is on meta and has no data`;
     throw new CheckpointError({ key, reason, remedy: 'Take it from a model that has weights.' });
@@ -92,7 +92,7 @@ function copyInPlace(match: KeyMatch, stateDict: StateDict): void {
 
 function checkAssignment(entry: TreeTensor, source: Tensor): void {
   const { tensor, path: key } = entry;
-  checkShapeAgrees(entry, source.shape);
+  checkShapeAgrees(entry, source.view);
   if (!tensor.requiresGrad || isFloat(source.dtype)) return;
   throw new CheckpointError({
     key,

@@ -1,7 +1,8 @@
 /** Matches the keys of a checkpoint, in memory or on disk, with the tensors of a model. */
 import { showList } from '../core/checks';
 import { CheckpointError } from '../core/errors';
-import { sameShape, showShape, type Shape } from '../core/shape';
+import { formatsOfOneMatrix, type TensorForm } from '../core/quantization-format';
+import { sameShape, showShape } from '../core/shape';
 import { remedyForKeys, type KeyMapping, type KeyMatch } from './key-advice';
 import { DUMMY_NAME, type ModuleState } from './state';
 import { checkedModulesOf, distinct, tensorsOf, type TreeTensor } from './tree';
@@ -72,12 +73,26 @@ export function checkKeysAgree(root: ModuleState, match: KeyMatch, origin: KeyOr
   });
 }
 
-export function checkShapeAgrees({ tensor, path }: TreeTensor, shape: Shape, file?: string): void {
+/** If two shapes differ only because one is packed, or each in its own format: why, and the way out. */
+function formatMismatch(path: string, own: TensorForm, given: TensorForm) {
+  const formats = formatsOfOneMatrix(own, given);
+  if (!formats) return undefined;
+  const [held, found] = formats.map((format) => (format ? `packed as ${format}` : 'not packed'));
+  return {
+    reason: `${path} is ${found}, but the model's is ${held}`,
+    remedy: formats[1]
+      ? `Build the model, and call quantizeModel(model, { format: '${formats[1]}' }) before the ` +
+        'load, with the filter that it was saved with.'
+      : 'Use loadModel(), which packs floats as it reads them, or load before quantizeModel().',
+  };
+}
+
+export function checkShapeAgrees({ tensor, path }: TreeTensor, given: TensorForm, file?: string) {
+  const { shape } = given;
   if (sameShape(shape, tensor.view.shape)) return;
-  throw new CheckpointError({
-    file,
-    key: path,
+  const fault = formatMismatch(path, tensor.view, given) ?? {
     reason: `${path} has the shape ${showShape(shape)}, but the model's has ${showShape(tensor.shape)}`,
     remedy: 'Build the model with the sizes that it was saved with.',
-  });
+  };
+  throw new CheckpointError({ file, key: path, ...fault });
 }

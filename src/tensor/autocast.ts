@@ -11,7 +11,14 @@ import { writeInto } from './ops/write';
 
 const CASTABLE: readonly DType[] = ['float16', 'bfloat16', 'float32'];
 
-const IN_HALF = new Set(['matmul', 'Linear', 'Conv1d', 'Conv2d', 'scaledDotProductAttention']);
+const IN_HALF = new Set([
+  'matmul',
+  'Linear',
+  'QuantizedLinear',
+  'Conv1d',
+  'Conv2d',
+  'scaledDotProductAttention',
+]);
 
 /** PyTorch's choice on CUDA, which here holds on every device. */
 const IN_FLOAT32 = new Set([
