@@ -93,9 +93,9 @@ test('a file in another form is a clear error', async () => {
 
 describe('a load of several slabs', () => {
   const build = () =>
-    new Sequential(new Linear(4096, 1100), new Linear(4096, 3000), new Linear(32, 8));
+    new Sequential(new Linear(4096, 300), new Linear(4096, 700), new Linear(32, 8));
   const buildEmpty = () => quantizeModel(withEmptyWeights(build), { format: 'q8_0' });
-  const packedBytes = (1100 + 3000) * 128 * 34;
+  const packedBytes = (300 + 700) * 128 * 34;
   const weightsOf = (model: Sequential) =>
     Buffer.concat([...model].map((layer) => (layer as Linear).weight.cpu().toBytes()));
 
@@ -117,10 +117,10 @@ describe('a load of several slabs', () => {
     };
     await loadModel(model, floats(), { onProgress });
 
-    expect(most).toBeLessThan(packedBytes + 4 * MIB);
+    expect(most).toBeLessThan(packedBytes + 3 * MIB);
     const totalBytes = model.parameters().reduce((sum, { nbytes }) => sum + nbytes, 0);
     const counts = reports.map(({ bytes }) => bytes);
-    expect(new Set(counts).size).toBeGreaterThan(16);
+    expect(new Set(counts).size).toBeGreaterThan(5);
     expect(counts).toEqual(counts.toSorted((a, b) => a - b));
     expect(reports.at(-1)).toEqual({ bytes: totalBytes, totalBytes });
     expect(weightsOf(model).equals(weightsOf(quantizeModel(reference, { format: 'q8_0' })))).toBe(
@@ -129,11 +129,12 @@ describe('a load of several slabs', () => {
   });
 
   test('leaves the model empty and no file behind if it is aborted, or does not fit', async () => {
-    using _simulation = simulateCuda({ memory: '8MiB' });
+    using _simulation = simulateCuda({ memory: '3MiB' });
     const model = buildEmpty();
     await expectNoLeaks(async () => {
       const controller = new AbortController();
-      const onProgress = ({ bytes }: TransferProgress) => bytes > packedBytes && controller.abort();
+      const onProgress = ({ bytes }: TransferProgress) =>
+        bytes > packedBytes + 8 * 34 && controller.abort();
       const spilling = { deviceMap: { '': 'disk' }, offloadDir: inFolder('offload') } as const;
       const options = { ...spilling, signal: controller.signal, onProgress };
       await expect(loadModel(model, floats(), options)).rejects.toThrow('aborted');

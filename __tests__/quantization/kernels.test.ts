@@ -69,7 +69,7 @@ describeEachDevice('packing', (target) => {
       const table = tableOf(values.to(target), format);
       expect(hex(table.weight.toBytes())).toBe(hex(Buffer.from(fixture[format].packed, 'base64')));
 
-      const rows = table.forward(arange(0, values.shape[0], { device: target }));
+      const rows = table.forward(arange(0, values.shape[0], { dtype: 'int32', device: target }));
       expectClose(rows, blocksFrom(fixture[format].unpacked), { atol: 0, rtol: 0 });
     });
 
@@ -198,7 +198,7 @@ test("a large weight's gradient is summed over its parts", () => {
   const x = new Parameter(zeros([1, 4096]));
   const gradient = randn([1, 1030]);
   layer.forward(x).backward(gradient);
-  expectClose(x.grad as Tensor, gradient.matmul(rows.forward(arange(0, 1030))));
+  expectClose(x.grad as Tensor, gradient.matmul(rows.forward(arange(0, 1030, { dtype: 'int32' }))));
 });
 
 test('on meta, only shapes are worked out', () => {
