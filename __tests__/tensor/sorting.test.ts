@@ -25,8 +25,8 @@ function stableOrder(values: number[], descending: boolean): number[] {
 describeEachDevice(
   'a row',
   (device) => {
-    // The CPU sorts by radix from 256 on, and CUDA merges tiles of 1,024, eight at a time.
-    test.each([2, 33, 255, 256, 1024, 1025, 2051])('of %i is sorted stably', (length) => {
+    // The CPU changes method at 64 and 2,048. CUDA merges tiles of 1,024, eight at a time.
+    test.each([2, 63, 64, 1024, 1025, 2051])('of %i is sorted stably', (length) => {
       for (const [turn, value] of Object.values(PATTERNS).entries()) {
         const row = tensor(
           Array.from({ length }, (_, at) => value(at)),

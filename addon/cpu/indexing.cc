@@ -12,7 +12,7 @@
 namespace md::cpu {
 namespace {
 
-int64_t indexAt(const Operand& index, int64_t outer, int64_t position, int64_t size) {
+MD_INLINE int64_t indexAt(const Operand& index, int64_t outer, int64_t position, int64_t size) {
   const int64_t offset = outer * index.strides[0] + position * index.strides[1];
   const int64_t value = index.dtype == DType::kInt32
                             ? static_cast<const int32_t*>(index.data)[offset]
@@ -31,42 +31,63 @@ void checkIndices(const Operand& index, int64_t size) {
   }
 }
 
-// Copies `count` elements of `size` bytes to a dense row. A row of one is common, and far too short
-// to pay for a call.
-inline void moveRow(void* out, const void* in, int64_t inStride, int64_t count, int64_t size) {
-  if (count == 1 && size == 4) {
-    memcpy(out, in, 4);
-  } else if (count == 1 && size == 8) {
-    memcpy(out, in, 8);
-  } else {
-    moveElements(out, 1, in, inStride, count, size);
+// Moves the rows [first, last) of the index at one value of `outer`: for gather from the indexed
+// places, and for scatter to them. With kBytes, a row is one element of that size, which is far too
+// short to pay for a call.
+template <bool kGathers, int kBytes>
+void moveRows(const Launch& launch, int64_t outer, int64_t first, int64_t last) {
+  // Copies, since a write to `out` could otherwise change them, for all that the compiler knows.
+  const Operand out = launch.operands[0];
+  const Operand source = launch.operands[1];
+  const Operand index = launch.operands[2];
+  const int64_t size = kGathers ? source.shape[1] : out.shape[1];
+  const int64_t inner = kBytes > 0 ? 1 : out.shape[2];
+  const int64_t bytes = kBytes > 0 ? kBytes : sizeOf(out.dtype);
+  char* const outRows = static_cast<char*>(out.data) + outer * out.shape[1] * inner * bytes;
+  const char* sourceRows =
+      static_cast<const char*>(source.data) + outer * source.strides[0] * bytes;
+
+  for (int64_t position = first; position < last; ++position) {
+    const int64_t chosen = indexAt(index, outer, position, size);
+    char* to = outRows + (kGathers ? position : chosen) * inner * bytes;
+    const char* from = sourceRows + (kGathers ? chosen : position) * source.strides[1] * bytes;
+    if constexpr (kBytes > 0) {
+      memcpy(to, from, kBytes);
+    } else {
+      moveElements(to, 1, from, source.strides[2], inner, bytes);
+    }
   }
 }
 
+template <bool kGathers>
+auto moverFor(const Operand& out) {
+  if (out.shape[2] > 1) return moveRows<kGathers, 0>;
+  switch (sizeOf(out.dtype)) {
+    case 1:
+      return moveRows<kGathers, 1>;
+    case 2:
+      return moveRows<kGathers, 2>;
+    case 4:
+      return moveRows<kGathers, 4>;
+    default:
+      return moveRows<kGathers, 8>;
+  }
+}
+
+// Finding a row costs about as much as copying this many elements.
+constexpr int64_t kRowCost = 4;
+
 void gather(const Launch& launch) {
   const Operand& out = launch.operands[0];
-  const Operand& source = launch.operands[1];
-  const Operand& index = launch.operands[2];
   const int64_t count = out.shape[1];
-  const int64_t inner = out.shape[2];
-  const int64_t size = source.shape[1];
-  const int64_t bytes = sizeOf(out.dtype);
-  checkIndices(index, size);
+  checkIndices(launch.operands[2], launch.operands[1].shape[1]);
 
-  // Finding a row costs about as much as copying a few elements.
-  const int64_t grain = itemsPerGrain(kCheapGrain, inner + 4);
+  const auto move = moverFor<true>(out);
+  const int64_t grain = itemsPerGrain(kCheapGrain, out.shape[2] + kRowCost);
   parallelFor(out.shape[0] * count, grain, [&](int64_t begin, int64_t end) {
-    int64_t outer = begin / count;
-    int64_t position = begin % count;
-    for (int64_t row = begin; row < end; ++row) {
-      const int64_t chosen = indexAt(index, outer, position, size);
-      const int64_t offset = outer * source.strides[0] + chosen * source.strides[1];
-      moveRow(static_cast<char*>(out.data) + row * inner * bytes,
-              static_cast<const char*>(source.data) + offset * bytes, source.strides[2], inner,
-              bytes);
-      if (++position < count) continue;
-      position = 0;
-      ++outer;
+    for (int64_t outer = begin / count; outer * count < end; ++outer) {
+      const int64_t start = outer * count;
+      move(launch, outer, std::max<int64_t>(begin - start, 0), std::min(end - start, count));
     }
   });
 }
@@ -74,25 +95,14 @@ void gather(const Launch& launch) {
 // One thread takes all the rows that may have the same place, so the last of them stays.
 void scatter(const Launch& launch) {
   const Operand& out = launch.operands[0];
-  const Operand& source = launch.operands[1];
-  const Operand& index = launch.operands[2];
-  const int64_t size = out.shape[1];
-  const int64_t inner = out.shape[2];
-  const int64_t count = source.shape[1];
-  const int64_t bytes = sizeOf(out.dtype);
-  checkIndices(index, size);
+  const int64_t count = launch.operands[1].shape[1];
+  checkIndices(launch.operands[2], out.shape[1]);
 
-  const int64_t grain = itemsPerGrain(kCheapGrain, count * (inner + 4));
+  const auto move = moverFor<false>(out);
+  const int64_t grain = itemsPerGrain(kCheapGrain, count * (out.shape[2] + kRowCost));
   parallelFor(out.shape[0], grain, [&](int64_t begin, int64_t end) {
-    for (int64_t outer = begin; outer < end; ++outer) {
-      for (int64_t position = 0; position < count; ++position) {
-        const int64_t row = outer * size + indexAt(index, outer, position, size);
-        const int64_t offset = outer * source.strides[0] + position * source.strides[1];
-        moveRow(static_cast<char*>(out.data) + row * inner * bytes,
-                static_cast<const char*>(source.data) + offset * bytes, source.strides[2], inner,
-                bytes);
-      }
-    }
+    for (int64_t outer = begin; outer < end; ++outer)
+      move(launch, outer, 0, count);
   });
 }
 

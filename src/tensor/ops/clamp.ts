@@ -15,21 +15,20 @@ function limit(kernel: 'maximum' | 'minimum', x: View, bound: Value | undefined)
 }
 
 /** As in PyTorch, an element that equals a bound keeps the gradient, and a NaN gets none. */
-function differentiate(tape: Tape, x: View, min: Value = -Infinity, max: Value = Infinity): void {
-  const reads = [x, min, max];
+function differentiate(tape: Tape, x: View, min: Value | undefined, max: Value | undefined): void {
+  const [low, high] = [min ?? -Infinity, max ?? Infinity];
+  const define = (position: number, isChosen: () => View) =>
+    tape.define(position, [x, low, high], (g) => zeroUnless(isChosen(), g));
+
   // Of bools, a product is "and" and a sum is "or".
-  tape.define(0, reads, (g) =>
-    zeroUnless(mul(comparison('ge', x, min), comparison('le', x, max)), g),
-  );
-  if (typeof min !== 'number') {
-    tape.define(1, reads, (g) =>
-      zeroUnless(mul(comparison('lt', x, min), comparison('lt', min, max)), g),
+  define(0, () => mul(comparison('ge', x, low), comparison('le', x, high)));
+  if (typeof min === 'object') {
+    define(1, () =>
+      mul(comparison('lt', x, min), max === undefined ? 1 : comparison('lt', min, max)),
     );
   }
-  if (typeof max !== 'number') {
-    tape.define(2, reads, (g) =>
-      zeroUnless(add(comparison('gt', x, max), comparison('lt', max, min)), g),
-    );
+  if (typeof max === 'object') {
+    define(2, () => add(comparison('gt', x, max), comparison('lt', max, low)));
   }
 }
 
