@@ -1,6 +1,8 @@
 /** Starts the worker that runs Dawn, and brings it to rest before the process exits. */
 import { once } from 'node:events';
+import { writeSync } from 'node:fs';
 import path from 'node:path';
+import { inspect } from 'node:util';
 import { runInThisContext } from 'node:vm';
 import { Worker } from 'node:worker_threads';
 import { addon } from '../../native/addon';
@@ -32,9 +34,11 @@ function pauseAtExit(): void {
     const listeners = realProcess.listeners('exit');
     try {
       for (const listener of listeners.slice(listeners.indexOf(pause) + 1)) listener(code);
-    } finally {
-      queue.exitAtOnce(Number(realProcess.exitCode ?? code) & 0xff);
+    } catch (error) {
+      writeSync(realProcess.stderr.fd, `${inspect(error)}\n`);
+      realProcess.exitCode = 1;
     }
+    queue.exitAtOnce(Number(realProcess.exitCode ?? code) & 0xff);
   };
   // First, since a listener that throws keeps the later ones from running.
   realProcess.prependListener('exit', pause);

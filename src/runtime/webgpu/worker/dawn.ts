@@ -91,21 +91,28 @@ const SPIN_MS = 0.1;
 const LONGEST_SLEEP_MS = 2;
 const neverChanged = new Int32Array(new SharedArrayBuffer(4));
 
+const polls: (() => void)[] = [];
+
 /**
- * Awaits one of Dawn's promises. Dawn polls on every turn of the event loop, which would take a
- * whole core, so this sleeps between turns, for a tenth of the time that it has waited.
+ * Dawn polls its promises through the global `setImmediate`. Left to itself it takes a whole core,
+ * and aborts the process if Node ends the thread during a poll. So its polls run only in `settled`.
  */
+export function takeOverPolling(): void {
+  Object.assign(globalThis, { setImmediate: (poll: () => void) => polls.push(poll) });
+}
+
+/** Awaits one of Dawn's promises. Between polls it sleeps for a tenth of the time so far. */
 export async function settled<T>(promise: Promise<T>): Promise<T> {
   const state = { isPending: true };
   const end = () => (state.isPending = false);
   void promise.then(end, end);
 
-  const start = performance.now();
-  await yieldToEventLoop();
-  while (state.isPending) {
+  for (const start = performance.now(); state.isPending; await yieldToEventLoop()) {
     const waited = performance.now() - start;
-    if (waited > SPIN_MS) Atomics.wait(neverChanged, 0, 0, Math.min(waited / 10, LONGEST_SLEEP_MS));
-    await yieldToEventLoop();
+    if (waited > SPIN_MS) {
+      Atomics.wait(neverChanged, 0, 0, Math.min(waited / 10, LONGEST_SLEEP_MS));
+    }
+    for (const poll of polls.splice(0)) poll();
   }
   return promise;
 }

@@ -5,7 +5,7 @@ import type { Addon } from '../../../native/types';
 import type { ComputeLimits } from '../compute';
 import { NO_ADAPTER, type AdapterDescription, type WorkerData } from '../protocol';
 import { CommandRunner } from './commands';
-import { checked, type Adapter, type Dawn } from './dawn';
+import { checked, settled, takeOverPolling, type Adapter, type Dawn } from './dawn';
 
 const OPTIONAL_FEATURES = ['shader-f16', 'subgroups'];
 
@@ -48,14 +48,15 @@ function lose(error: unknown): void {
 }
 
 async function start(): Promise<CommandRunner> {
+  takeOverPolling();
   const instance = (load(dawnPath) as Dawn).create([]);
   kept.push(instance);
-  const adapter = await instance.requestAdapter({ powerPreference: 'high-performance' });
+  const adapter = await settled(instance.requestAdapter({ powerPreference: 'high-performance' }));
   if (!adapter) throw new Error(NO_ADAPTER);
 
   const description = describe(adapter);
   const { features: requiredFeatures, limits: requiredLimits } = description;
-  const device = await adapter.requestDevice({ requiredFeatures, requiredLimits });
+  const device = await settled(adapter.requestDevice({ requiredFeatures, requiredLimits }));
   kept.push(adapter, device);
   void device.lost.then(lose);
   // Dawn drops the whole submission that has an error, so no later result could be trusted.
