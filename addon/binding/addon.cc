@@ -80,6 +80,11 @@ Napi::Value tryLockFile(const Napi::CallbackInfo& info) {
   return Napi::Boolean::New(info.Env(), result == platform::LockResult::kLocked);
 }
 
+Napi::Value renameOverOpenFile(const Napi::CallbackInfo& info) {
+  const bool isRenamed = platform::renameOverOpenFile(asString(info[0]), asString(info[1]));
+  return Napi::Boolean::New(info.Env(), isRenamed);
+}
+
 Napi::Value weaken(const Napi::CallbackInfo& info) {
   WeakTable& table = *static_cast<WeakTable*>(info.Data());
   return Napi::Number::New(info.Env(), static_cast<double>(table.add(asObject(info[0]))));
@@ -127,6 +132,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
       {"instructionSets", guarded<instructionSets>},
       {"useInstructionSet", guarded<useInstructionSet>},
       {"tryLockFile", guarded<tryLockFile>},
+      {"renameOverOpenFile", guarded<renameOverOpenFile>},
   };
   for (const Method& function : functions) {
     exports.Set(function.name, makeFunction(env, function.name, function.callback));

@@ -1,9 +1,10 @@
-// Reading and locking files that Node has opened. A failure is a std::system_error whose code is an
+// What Node cannot do with files. A failure is a std::system_error whose code is an
 // errno.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 namespace md::platform {
 
@@ -28,5 +29,9 @@ enum class LockResult { kLocked, kBusy, kUnsupported };
 // Takes an exclusive advisory lock without waiting. It belongs to this opening of the file, so it
 // also excludes other threads, and the system drops it when that is closed or the process dies.
 LockResult tryLockFile(int descriptor);
+
+// Replaces `to` in one step even while it is open, which Node's rename does not on Windows. False
+// if the file system, or whoever has it open, does not allow that.
+bool renameOverOpenFile(const std::string& from, const std::string& to);
 
 }  // namespace md::platform

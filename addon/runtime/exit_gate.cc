@@ -2,8 +2,9 @@
 
 #include <atomic>
 #include <chrono>
-#include <cstdlib>
 #include <thread>
+
+#include "platform/process.h"
 
 namespace md {
 namespace {
@@ -23,7 +24,7 @@ void closeGate() {
 }  // namespace
 
 void ExitGate::arm() {
-  std::atexit(closeGate);
+  platform::beforeLibrariesShutDown(closeGate);
 }
 
 bool ExitGate::isClosing() {

@@ -7,7 +7,11 @@
 #include <string>
 #include <vector>
 
+#ifdef _WIN32
+#define SIM_EXPORT extern "C" __declspec(dllexport)
+#else
 #define SIM_EXPORT extern "C" __attribute__((visibility("default")))
+#endif
 
 struct SimStats {
   // Driver calls that succeeded.

@@ -1,8 +1,11 @@
 // control.h for JavaScript: the same library is also a Node-API module. src/native/simulator.ts
 // describes what it exports.
 
-// Weak, so that a program other than Node can load the library too.
+// Weak, so that a program other than Node can load the library too. On Windows they are looked up
+// at load time, to the same effect.
+#ifndef _WIN32
 #define NAPI_EXTERN __attribute__((weak, visibility("default")))
+#endif
 #include <node_api.h>
 
 #include <array>

@@ -7,6 +7,7 @@ const { promisify } = require('node:util');
 const { recipe } = require('../addon-recipe');
 const { cached, textWithHeaders } = require('./cache');
 const { TARGETS } = require('./targets');
+const { windowsImports } = require('./windows-imports');
 
 const root = path.join(__dirname, '..', '..');
 
@@ -63,6 +64,11 @@ function ptxSource() {
   );
 }
 
+function windowsImportsSource() {
+  const text = windowsImports(INCLUDE_FOLDERS.at(-1));
+  return cached('imports.cc', [text], (output) => fs.writeFileSync(output, text));
+}
+
 function compile(source, flags, target) {
   const texts = textWithHeaders(path.resolve(root, source), INCLUDE_FOLDERS);
   const includes = INCLUDE_FOLDERS.map((folder) => `-I${folder}`);
@@ -97,6 +103,7 @@ async function build(name, { folder, flags = [], only }) {
     const defines = library.defines.map((define) => `-D${define}`);
     const usual = ['-O3', ...COMPILE_FLAGS, ...target.compileFlags, ...defines, ...library.flags];
     const sources = [...library.sources, ...(library.embedsPtx ? [await ptxSource()] : [])];
+    if (platform === 'win32') sources.push(await windowsImportsSource());
     const chosen = sources.filter((source) => source.includes(only ?? ''));
     const objects = await finishAll(
       chosen.map((source) => compile(source, [...usual, ...flags], target)),

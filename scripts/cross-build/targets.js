@@ -14,11 +14,11 @@ function tool(file) {
   return fs.existsSync(installed) ? installed : path.basename(file);
 }
 
-function zig(triple) {
+function zig(triple, ...compileFlags) {
   return {
     compiler: [tool('zig/ziglang/zig'), 'c++', '-target', triple],
     // Unoptimised, zig would turn on the undefined-behaviour sanitizer.
-    compileFlags: ['-fno-sanitize=undefined'],
+    compileFlags: ['-fno-sanitize=undefined', ...compileFlags],
     remedy: 'Install zig (ziglang.org), and put it on the PATH.',
   };
 }
@@ -36,7 +36,11 @@ const TARGETS = {
   },
   'linux-x64-musl': { ...zig('x86_64-linux-musl'), linkFlags: ELF_FLAGS },
   'linux-arm64-glibc': { ...zig('aarch64-linux-gnu.2.28'), linkFlags: ELF_FLAGS },
-  'win32-x64': { ...zig('x86_64-windows-gnu'), linkFlags: [] },
+  'win32-x64': {
+    // With this, Node's headers declare its functions as imports.
+    ...zig('x86_64-windows-gnu', '-DBUILDING_NODE_EXTENSION'),
+    linkFlags: ['-Wl,--gc-sections'],
+  },
   // Node-API's functions are found in whichever program loads the library.
   'darwin-arm64': {
     ...zig('aarch64-macos.11.0'),

@@ -31,6 +31,8 @@ export interface Addon {
    * it, and undefined if its file system has no locks.
    */
   tryLockFile(descriptor: number): boolean | undefined;
+  /** Replaces `to` in one step even while it is open. False if that is refused. */
+  renameOverOpenFile(from: string, to: string): boolean;
 
   /**
    * A weak reference that, unlike `WeakRef`, does not hold its target to the end of the job. It

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <system_error>
 
 namespace md::platform {
@@ -38,6 +39,10 @@ LockResult tryLockFile(int descriptor) {
     if (errno != EINTR) return LockResult::kUnsupported;
   }
   return LockResult::kLocked;
+}
+
+bool renameOverOpenFile(const std::string& from, const std::string& to) {
+  return std::rename(from.c_str(), to.c_str()) == 0;
 }
 
 }  // namespace md::platform

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "simulator/driver/entry.h"
+#include "simulator/machine/host.h"
 #include "simulator/machine/memory.h"
 #include "simulator/machine/stream.h"
 
@@ -138,7 +139,7 @@ SIM_EXPORT CUresult cuMemHostRegister_v2(void* pointer, size_t size, unsigned fl
     const auto address = reinterpret_cast<uint64_t>(pointer);
     require((flags & ~kRegisterFlags) == 0, CUDA_ERROR_NOT_SUPPORTED,
             "the simulator registers memory only as portable or mapped");
-    require(size > 0 && !isDeviceAddress(address) && isMappedOnHost(pointer, size),
+    require(size > 0 && !isDeviceAddress(address) && host::isMapped(pointer, size),
             CUDA_ERROR_INVALID_VALUE, "the range is empty, or is not all host memory");
     require(!overlapsAllocation(address, size), CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED,
             "a part of the range is pinned already");
@@ -160,7 +161,7 @@ SIM_EXPORT CUresult cuMemHostUnregister(void* pointer) {
     require(allocation && allocation->kind == Allocation::Kind::kRegistered &&
                 allocation->region.bytes == pointer,
             CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED, "no registered range starts at this address");
-    const bool stillMapped = isMappedOnHost(pointer, allocation->region.size);
+    const bool stillMapped = host::isMapped(pointer, allocation->region.size);
     unmapAllocations(lock, {allocation});
     require(stillMapped, CUDA_ERROR_INVALID_VALUE,
             "host memory was freed while it was still registered");

@@ -1,8 +1,9 @@
 #include "simulator/machine/environment.h"
 
 #include <cstdio>
-#include <cstdlib>
 #include <string>
+
+#include "simulator/machine/host.h"
 
 namespace sim {
 namespace {
@@ -11,18 +12,14 @@ constexpr const char* kCardVariable = "MODULE_DEVICE_SIMULATED_CARD";
 constexpr const char* kMemoryVariable = "MODULE_DEVICE_SIMULATED_MEMORY_MIB";
 constexpr const char* kDryRunVariable = "MODULE_DEVICE_SIMULATED_DRY_RUN";
 
-std::string read(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value ? value : "";
-}
-
 [[noreturn]] void refuse(const char* variable, const std::string& expected) {
+  const std::string value = host::environmentVariable(variable);
   fail(CUDA_ERROR_INVALID_VALUE,
-       format("%s is '%s'. Set it to %s.", variable, read(variable).c_str(), expected.c_str()));
+       format("%s is '%s'. Set it to %s.", variable, value.c_str(), expected.c_str()));
 }
 
 const Card& readCard() {
-  const std::string name = read(kCardVariable);
+  const std::string name = host::environmentVariable(kCardVariable);
   if (name.empty()) return kGenericCard;
   if (const Card* card = findCard(name)) return *card;
 
@@ -35,7 +32,7 @@ const Card& readCard() {
 
 uint64_t readMemory(const Card& card) {
   constexpr size_t kMaxDigits = 9;
-  const std::string digits = read(kMemoryVariable);
+  const std::string digits = host::environmentVariable(kMemoryVariable);
   if (digits.empty()) return card.memory;
   if (digits.size() > kMaxDigits || digits.find_first_not_of("0123456789") != std::string::npos) {
     refuse(kMemoryVariable, "a whole number of MiB");
@@ -44,7 +41,7 @@ uint64_t readMemory(const Card& card) {
 }
 
 bool readDryRun() {
-  const std::string value = read(kDryRunVariable);
+  const std::string value = host::environmentVariable(kDryRunVariable);
   if (!value.empty() && value != "0" && value != "1") refuse(kDryRunVariable, "1 or 0");
   return value == "1";
 }

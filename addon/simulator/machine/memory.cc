@@ -1,13 +1,12 @@
 #include "simulator/machine/memory.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cinttypes>
 #include <cstdlib>
 #include <cstring>
 #include <new>
+
+#include "simulator/machine/host.h"
 
 namespace sim {
 namespace {
@@ -16,7 +15,6 @@ constexpr uint64_t kAlignment = 256;  // All that cuMemAlloc promises.
 constexpr uint64_t kGuardBytes = uint64_t{64} << 10;
 constexpr uint64_t kLargestArena = uint64_t{256} << 30;
 constexpr uint64_t kSmallestMapping = uint64_t{128} << 10;
-constexpr uint64_t kReleaseStep = uint64_t{4} << 20;
 
 // The addresses of device memory: reserved from the host, and never readable by it.
 struct Arena {
@@ -27,14 +25,9 @@ struct Arena {
   bool holds(uint64_t address) const { return address >= start && address < end; }
 };
 
-uint8_t* mapPages(uint64_t size, int protection) {
-  void* pages = mmap(nullptr, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  return pages == MAP_FAILED ? nullptr : static_cast<uint8_t*>(pages);
-}
-
 Arena reserveArena() {
   for (uint64_t size = kLargestArena; size > kGuardBytes; size /= 2) {
-    const auto start = reinterpret_cast<uint64_t>(mapPages(size, PROT_NONE));
+    const auto start = reinterpret_cast<uint64_t>(host::reserveAddresses(size));
     if (start != 0) return {start, start + size, start};
   }
   return {};
@@ -84,12 +77,9 @@ Allocation::Allocation(std::shared_ptr<Context> owner, Kind kind, uint64_t size)
   const bool execute = context->machine->execute;
   if (kind == Kind::kDevice && !execute) return;
 
-  region.bytes = isMapping(*this) ? mapPages(size, PROT_READ | PROT_WRITE)
-                                  : static_cast<uint8_t*>(std::calloc(size, 1));
+  region.bytes =
+      isMapping(*this) ? host::mapPages(size) : static_cast<uint8_t*>(std::calloc(size, 1));
   if (!region.bytes) throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
-  if (isMapping(*this)) madvise(region.bytes, size, MADV_HUGEPAGE);
-#endif
 
   if (kind == Kind::kPinned) {
     region.start = reinterpret_cast<uint64_t>(region.bytes);
@@ -108,13 +98,10 @@ Allocation::Allocation(std::shared_ptr<Context> owner, void* registered, uint64_
 
 Allocation::~Allocation() {
   if (kind == Kind::kRegistered || !region.bytes) return;
-  if (!isMapping(*this)) {
+  if (isMapping(*this)) {
+    host::unmapPages(region.bytes, region.size);
+  } else {
     std::free(region.bytes);
-    return;
-  }
-  // In steps, since one large munmap would block every other thread's mmap.
-  for (uint64_t done = 0; done < region.size; done += kReleaseStep) {
-    munmap(region.bytes + done, std::min(kReleaseStep, region.size - done));
   }
 }
 
@@ -168,13 +155,6 @@ bool overlapsAllocation(uint64_t address, uint64_t size) {
   const auto next = state().allocations.upper_bound(address);
   const bool reachesNext = next != state().allocations.end() && next->first - address < size;
   return reachesNext || findAllocation(address) != nullptr;
-}
-
-bool isMappedOnHost(void* pointer, uint64_t size) {
-  const auto pageBytes = static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
-  const uint64_t offset = reinterpret_cast<uint64_t>(pointer) % pageBytes;
-  // With MS_ASYNC this only checks the range.
-  return msync(static_cast<uint8_t*>(pointer) - offset, size + offset, MS_ASYNC) == 0;
 }
 
 bool isDeviceAddress(uint64_t address) {

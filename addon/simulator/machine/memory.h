@@ -53,9 +53,6 @@ std::shared_ptr<Allocation> findAllocation(uint64_t address);
 // Whether any allocation holds a byte of the range.
 bool overlapsAllocation(uint64_t address, uint64_t size);
 
-// Whether the host has pages at every address of the range.
-bool isMappedOnHost(void* pointer, uint64_t size);
-
 // Whether an address lies in the range that device memory is handed out from.
 bool isDeviceAddress(uint64_t address);
 
