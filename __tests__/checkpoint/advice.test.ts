@@ -21,6 +21,7 @@ import {
 import { simulateCuda } from 'module-device/testing';
 import { runCommandLine } from '../../src/cli/command-line';
 import { entry, floatBytes, rawFile, refusalOf, useFolder, vectorFile } from '../support/files';
+import { testWith } from '../support/system';
 import { lastValuesOf, weights } from './models';
 import { useWarnings } from '../support/warnings';
 
@@ -155,7 +156,7 @@ describe('a file of another kind is called what it is', () => {
     expect(await messageOf(loadSafetensors(at()))).toMatch(message);
   });
 
-  test('a link that leads nowhere', async () => {
+  testWith('symbolic links')('a link that leads nowhere', async () => {
     symlinkSync('../blobs/3fa9c1', file());
     expect(await messageOf(loadSafetensors(at()))).toMatch('a symbolic link that leads to no file');
   });

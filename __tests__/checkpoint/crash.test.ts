@@ -4,6 +4,7 @@ import fs, { cpSync, mkdirSync, promises, readdirSync, rmSync } from 'node:fs';
 import { CheckpointError, loadSafetensors, saveModel } from 'module-device';
 import { useFolder } from '../support/files';
 import { ROOT, runNode } from '../support/programs';
+import { KILLED, testWith } from '../support/system';
 import { weights } from './models';
 
 const at = useFolder();
@@ -110,7 +111,7 @@ describe.each<Layout>(['single', 'two shards'])('a real process that saves %s', 
     await save(OLD, layout);
     const names = readdirSync(at('live'));
     const killing = "require('node:fs/promises').rename = () => process.kill(process.pid, 9)";
-    expect(runNode(['-e', program(killing), at('live')]).signal).toBe('SIGKILL');
+    expect(runNode(['-e', program(killing), at('live')])).toMatchObject(KILLED);
     expect(await versionIn(at('live'))).toBe(OLD);
     expect(readdirSync(at('live')).length).toBeGreaterThan(names.length);
 
@@ -118,14 +119,17 @@ describe.each<Layout>(['single', 'two shards'])('a real process that saves %s', 
     expect(readdirSync(at('live'))).toEqual(names);
   });
 
-  test('and meets a limit on file size leaves the old one, and nothing else', async () => {
-    await save(OLD, layout);
-    const names = readdirSync(at('live'));
-    const node = [process.execPath, '-e', program(''), at('live')];
-    const limited = ['-c', 'ulimit -f 2 && exec "$@"', 'sh', ...node];
-    const { stdout } = spawnSync('sh', limited, { cwd: ROOT, encoding: 'utf8' });
-    expect(stdout).toMatch(/^CheckpointError .*cannot be written: file too large/);
-    expect(await versionIn(at('live'))).toBe(OLD);
-    expect(readdirSync(at('live'))).toEqual(names);
-  });
+  testWith('POSIX')(
+    'and meets a limit on file size leaves the old one, and nothing else',
+    async () => {
+      await save(OLD, layout);
+      const names = readdirSync(at('live'));
+      const node = [process.execPath, '-e', program(''), at('live')];
+      const limited = ['-c', 'ulimit -f 2 && exec "$@"', 'sh', ...node];
+      const { stdout } = spawnSync('sh', limited, { cwd: ROOT, encoding: 'utf8' });
+      expect(stdout).toMatch(/^CheckpointError .*cannot be written: file too large/);
+      expect(await versionIn(at('live'))).toBe(OLD);
+      expect(readdirSync(at('live'))).toEqual(names);
+    },
+  );
 });

@@ -1,4 +1,3 @@
-import { readdirSync } from 'node:fs';
 import {
   describePlacement,
   Linear,
@@ -15,6 +14,7 @@ import { expectDevice } from 'module-device/testing';
 import { expectClose } from '../support/close';
 import { describeEachGpu } from '../support/devices';
 import { refusalOf, useFolder } from '../support/files';
+import { openDescriptors } from '../support/system';
 import { stateOf, Tiny } from './models';
 
 const at = useFolder();
@@ -47,11 +47,11 @@ describeEachGpu('loadModel with a device map', (gpu) => {
   });
 
   test('streams from the checkpoint itself, with no offloadDir and no descriptor', async () => {
-    const descriptors = readdirSync('/dev/fd').length;
+    const descriptors = openDescriptors().length;
     await loadModel(model, at('saved'), { deviceMap });
     expect(placesOf(model)).toEqual([String(gpu), 'cpu', 'disk']);
     expectSameOutput(model, saved);
-    expect(readdirSync('/dev/fd').length).toBeLessThanOrEqual(descriptors);
+    expect(openDescriptors().length).toBeLessThanOrEqual(descriptors);
   });
 
   test("plans with 'auto' for the dtype that it loads", async () => {

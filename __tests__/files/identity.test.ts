@@ -13,9 +13,10 @@ import {
 } from 'module-device';
 import { blocksOf, samplesOf } from '../../src/files/checksums';
 import { LockedFile } from '../../src/files/locked-file';
-import * as fileLock from '../../src/runtime/file-lock';
+import * as fileCalls from '../../src/runtime/file-calls';
 import { lastValuesOf, Weight, weights } from '../checkpoint/models';
 import { entry, rawFile, refusalOf, useFolder } from '../support/files';
+import { describeWith, testWith } from '../support/system';
 
 const at = useFolder();
 const SHARDED = { maxShardSize: 4 };
@@ -39,7 +40,7 @@ afterEach(() => {
   jest.restoreAllMocks();
 });
 
-describe('a path', () => {
+describeWith('POSIX')('a path', () => {
   beforeEach(() => {
     fs.mkdirSync(at('run', 'inner'), { recursive: true });
     fs.mkdirSync(at('other'));
@@ -70,7 +71,7 @@ describe('a path', () => {
     });
   });
 
-  test('may lead through a name that is not UTF-8', async () => {
+  testWith('Linux')('may lead through a name that is not UTF-8', async () => {
     const name = Buffer.concat([Buffer.from(at('caf')), Buffer.of(0xe9)]);
     fs.mkdirSync(name);
     fs.symlinkSync(name, at('link'));
@@ -143,7 +144,7 @@ describe('a path', () => {
   });
 });
 
-describe('a pipe', () => {
+describeWith('POSIX')('a pipe', () => {
   test.each([
     ['pipe', 'pipe', {}],
     ['model.safetensors', '', {}],
@@ -175,7 +176,7 @@ describe('what others left in a folder', () => {
 
   test('a save to a folder waits for its lock', async () => {
     const lock = await LockedFile.lockFolder(at());
-    const attempts = jest.spyOn(fileLock, 'tryLockFile');
+    const attempts = jest.spyOn(fileCalls, 'tryLockFile');
     const saving = saveModel(weights(3, 1, 1), at(), SHARDED);
     while (attempts.mock.calls.length < 3) await sleep(1);
     expect(namesIn()).toEqual(['.module-device.lock']);
@@ -194,7 +195,7 @@ describe('what others left in a folder', () => {
   });
 
   test('without locks, only a temporary file that is a day old is removed', async () => {
-    jest.spyOn(fileLock, 'tryLockFile').mockReturnValue(undefined);
+    jest.spyOn(fileCalls, 'tryLockFile').mockReturnValue(undefined);
     const files = (['tmp', 'tmp', 'offload'] as const).map((kind) => LockedFile.create(at(), kind));
     for (const file of files) file.close();
     for (const { path } of files.slice(1)) fs.utimesSync(path, 1000, 1000);
@@ -292,7 +293,7 @@ describe('a file that weights are streamed from', () => {
     await expect(loadModel(weights(3, 1, 0), file, { mapKey })).rejects.toThrow('has changed');
   });
 
-  describe('that is too large for the load to read', () => {
+  describeWith('sparse files')('that is too large for the load to read', () => {
     async function largeModel() {
       const size = 2 ** 36;
       fs.writeFileSync(at('file'), rawFile({ '0.weight': entry('F32', [size], 0, 4 * size) }));

@@ -5,6 +5,7 @@ import { SIMULATOR_PATH } from '../../src/native/simulator';
 import { searchForBlas } from '../../src/runtime/cublas';
 import { useFolder } from '../support/files';
 import { runNode } from '../support/programs';
+import { ON_WINDOWS, testWith } from '../support/system';
 
 const folder = useFolder();
 
@@ -15,7 +16,7 @@ function install(file: string): string {
   return fs.realpathSync(library);
 }
 
-test.each([
+const POSIX_PLACES = [
   ['VIRTUAL_ENV', '', 'lib/python3.12/site-packages/nvidia/cublas/lib/libcublas.so.12'],
   ['VIRTUAL_ENV', '', 'lib64/python3.9/site-packages/nvidia/cu13/lib/libcublas.so.13'],
   ['HOME', '', '.local/lib/python3.11/site-packages/nvidia/cu13/lib/libcublas.so.13'],
@@ -24,14 +25,38 @@ test.each([
   ['CONDA_PREFIX', '', 'lib/libcublas.so.13'],
   ['CUDA_HOME', '', 'lib64/libcublas.so.12'],
   ['CUDA_PATH', '', 'lib64/libcublas.so.13'],
-])("%s leads, after the system's own search, from %j to %s", (variable, below, file) => {
-  const library = install(file);
-  const { blasLibraries } = searchForBlas(true, { [variable]: path.join(folder(), below) });
-  expect(blasLibraries.slice(0, 2)).toEqual(['libcublas.so.13', 'libcublas.so.12']);
-  expect(blasLibraries).toContain(library);
-});
+];
 
-test('a library that two paths lead to is tried once', () => {
+const WINDOWS_PLACES = [
+  ['VIRTUAL_ENV', '', 'Lib/site-packages/nvidia/cublas/bin/cublas64_12.dll'],
+  ['VIRTUAL_ENV', '', 'Lib/site-packages/nvidia/cu13/bin/x86_64/cublas64_13.dll'],
+  ['PATH', '', 'Lib/site-packages/torch/lib/cublas64_12.dll'],
+  ['PATH', 'Scripts', 'Lib/site-packages/torch/lib/cublas64_13.dll'],
+  ['PATH', 'anywhere', 'anywhere/cublas64_12.dll'],
+  ['APPDATA', '', 'Python/Python312/site-packages/nvidia/cublas/bin/cublas64_12.dll'],
+  ['LOCALAPPDATA', '', 'Programs/Python/Python313/Lib/site-packages/torch/lib/cublas64_12.dll'],
+  ['PYTHONPATH', '', 'nvidia/cublas/bin/cublas64_12.dll'],
+  ['CONDA_PREFIX', '', 'Library/bin/cublas64_12.dll'],
+  ['CUDA_PATH', '', 'bin/cublas64_12.dll'],
+  ['CUDA_PATH', '', 'bin/x64/cublas64_13.dll'],
+  ['ProgramFiles', '', 'NVIDIA GPU Computing Toolkit/CUDA/v12.8/bin/cublas64_12.dll'],
+];
+
+const [PLACES, NAMES] = ON_WINDOWS
+  ? [WINDOWS_PLACES, ['cublas64_13.dll', 'cublas64_12.dll']]
+  : [POSIX_PLACES, ['libcublas.so.13', 'libcublas.so.12']];
+
+test.each(PLACES)(
+  "%s leads, after the system's own search, from %j to %s",
+  (variable, below, file) => {
+    const library = install(file);
+    const { blasLibraries } = searchForBlas(true, { [variable]: path.join(folder(), below) });
+    expect(blasLibraries.slice(0, 2)).toEqual(NAMES);
+    expect(blasLibraries).toContain(library);
+  },
+);
+
+testWith('POSIX')('a library that two paths lead to is tried once', () => {
   const library = install('lib/libcublas.so.12');
   fs.symlinkSync('lib', path.join(folder(), 'lib64'));
   const { blasLibraries } = searchForBlas(true, { CUDA_HOME: folder(), CONDA_PREFIX: folder() });
@@ -42,7 +67,11 @@ test('a library that two paths lead to is tried once', () => {
 
 test('a relative path leads nowhere', () => {
   install('lib/libcublas.so.12');
-  const { blasLibraries } = searchForBlas(true, { CUDA_HOME: path.relative('.', folder()) });
+  install('bin/cublas64_12.dll');
+  const cwd = process.cwd();
+  process.chdir(folder());
+  const { blasLibraries } = searchForBlas(true, { CUDA_HOME: '.', PATH: 'bin' });
+  process.chdir(cwd);
   expect(blasLibraries).toEqual(searchForBlas(true, {}).blasLibraries);
 });
 

@@ -1,6 +1,7 @@
 import fs from 'node:fs';
 import { GPU, HOST, MiB, OTHER_GPU, Rig, type Piece } from './rig';
 import { batch, constant, inBuffer, inFile, pattern, thrownBy, view } from './rig';
+import { openDescriptors } from '../support/system';
 
 /** 256 GiB through one small buffer: it ends only by being stopped. */
 function endlessCopy(rig: Rig, device = GPU): Float64Array {
@@ -97,14 +98,14 @@ test('a job reads on after its file is closed, and leaves no descriptor open', (
   const data = pattern(20 * MiB);
   const path = rig.writeFile(data);
   const target = rig.allocate(GPU, data.length);
-  const openBefore = fs.readdirSync('/dev/fd').length;
+  const openBefore = openDescriptors().length;
 
   const file = fs.openSync(path, 'r');
   const job = rig.runtime.startCopy(batch([[data.length, inFile(file), inBuffer(target)]]));
   fs.closeSync(file);
   job.wait();
   expect(rig.holds(target, data)).toBe(true);
-  expect(fs.readdirSync('/dev/fd')).toHaveLength(openBefore);
+  expect(openDescriptors()).toHaveLength(openBefore);
 });
 
 test("closing a GPU stops its jobs, and leaves another's alone", async () => {

@@ -4,6 +4,7 @@ import { readFileSync } from 'node:fs';
 import { setNumThreads } from 'module-device';
 import { ADDON_PATH } from '../../src/native/addon';
 import { outputOf, runNode } from '../support/programs';
+import { testWith } from '../support/system';
 
 /** Defines `sumOfProducts(size)`, which keeps the pool busy, and gives 20 times the size cubed. */
 const WORK = `
@@ -60,12 +61,10 @@ test.each([0, -1, 1.5, NaN])('%d threads are refused', (count) => {
   expect(() => setNumThreads(count)).toThrow(/setNumThreads/);
 });
 
-if (process.platform === 'linux') {
-  test('a process that may use one core gets one thread', () => {
-    const [, core] =
-      /Cpus_allowed_list:\s*(\d+)/.exec(readFileSync('/proc/self/status', 'utf8')) ?? [];
-    const program = `require(${JSON.stringify(ADDON_PATH)}).threadCount()`;
-    const { stdout } = spawnSync('taskset', ['-c', core, process.execPath, '-p', program]);
-    expect(String(stdout)).toBe('1\n');
-  });
-}
+testWith('Linux')('a process that may use one core gets one thread', () => {
+  const [, core] =
+    /Cpus_allowed_list:\s*(\d+)/.exec(readFileSync('/proc/self/status', 'utf8')) ?? [];
+  const program = `require(${JSON.stringify(ADDON_PATH)}).threadCount()`;
+  const { stdout } = spawnSync('taskset', ['-c', core, process.execPath, '-p', program]);
+  expect(String(stdout)).toBe('1\n');
+});

@@ -28,7 +28,7 @@ test('without a GPU it exits with 3, and its report says why', () => {
   const { status, report } = check([], { MODULE_DEVICE_CUDA_DRIVER: path.join(ROOT, 'absent.so') });
   expect(status).toBe(3);
   expect(report).toContain('**NO GPU: nothing was tested.**');
-  expect(report).toContain('./absent.so could not be loaded');
+  expect(report).toContain(`.${path.sep}absent.so could not be loaded`);
   expect(report).not.toContain(ROOT);
 });
 
@@ -92,4 +92,5 @@ test('the report has no home path, user name or secret', () => {
   const env = { HOME: '/users/someone', USER: 'someone', HF_TOKEN: 'made-up-value', SOME_KEY: '1' };
   const text = `${ROOT}/a /users/someone/b /home/other/c someone made-up-value https://a:b@host/ 1`;
   expect(redact(text, env)).toBe('./a ~/b ~/c <user> <secret> https://<secret>@host/ 1');
+  expect(redact('C:\\Users\\other\\d someone', { USERNAME: 'someone' })).toBe('~\\d <user>');
 });

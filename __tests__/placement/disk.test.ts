@@ -18,7 +18,8 @@ import { expectClose, flatten } from '../support/close';
 import { useSimulation } from '../support/devices';
 import { useFolder } from '../support/files';
 import { names } from '../support/modules';
-import { outputOf } from '../support/programs';
+import { outputOf, runNode } from '../support/programs';
+import { KILLED } from '../support/system';
 import { Custom, input, LAYER, layer, run, stack, storedOn } from './models';
 
 const folder = useFolder();
@@ -116,9 +117,8 @@ describe('an offloadDir', () => {
       dispatchModel(new Linear(2, 2), { '': 'disk' }, { offloadDir: process.argv[1] })
         .then((model) => { globalThis.model = model; ${end} });`;
     writeFileSync(folder('notes.txt'), '');
-    expect(() =>
-      outputOf(['-e', program(`process.kill(process.pid, 'SIGKILL')`), folder()]),
-    ).toThrow('SIGKILL');
+    const killing = program(`process.kill(process.pid, 'SIGKILL')`);
+    expect(runNode(['-e', killing, folder()])).toMatchObject(KILLED);
     expect(files()).toHaveLength(2);
     outputOf(['-e', program('process.exit(0)'), folder()]);
     expect(files()).toEqual(['notes.txt']);

@@ -1,11 +1,12 @@
 /** What only a whole process can show: bounded memory, worker threads, exits and broken installs. */
-import { cpSync, mkdtempSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
+import { cpSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import path from 'node:path';
 import { cuda, empty } from 'module-device';
 import { SIMULATOR_PATH } from '../../src/native/simulator';
 import { ON_THE_DRIVER } from '../support/devices';
 import { outputOf, ROOT, runNode } from '../support/programs';
+import { testWith } from '../support/system';
 
 const MIB = 2 ** 20;
 const SIMULATE = ['-r', 'module-device/simulate'];
@@ -68,26 +69,29 @@ test.each([
   expect(Number(outputOf(['-e', script], env))).toBe(bytes);
 });
 
-test.each([MIB, 16 * MIB])('a child process inherits no page of a tensor of %i bytes', (bytes) => {
-  using values = empty([bytes], { dtype: 'uint8' });
-  using lent = values.borrow();
-  const mappings = readFileSync('/proc/self/smaps', 'utf8').matchAll(
-    /^([\da-f]+)-([\da-f]+) .*?^VmFlags: ([^\n]*)/gms,
-  );
-  const holder = [...mappings].find(
-    ([, start, end]) => BigInt(`0x${start}`) <= lent.pointer && lent.pointer < BigInt(`0x${end}`),
-  );
-  // "Do not copy on fork".
-  expect(holder?.[3].split(' ')).toContain('dc');
-});
+testWith('Linux').each([MIB, 16 * MIB])(
+  'a child process inherits no page of a tensor of %i bytes',
+  (bytes) => {
+    using values = empty([bytes], { dtype: 'uint8' });
+    using lent = values.borrow();
+    const mappings = readFileSync('/proc/self/smaps', 'utf8').matchAll(
+      /^([\da-f]+)-([\da-f]+) .*?^VmFlags: ([^\n]*)/gms,
+    );
+    const holder = [...mappings].find(
+      ([, start, end]) => BigInt(`0x${start}`) <= lent.pointer && lent.pointer < BigInt(`0x${end}`),
+    );
+    // "Do not copy on fork".
+    expect(holder?.[3].split(' ')).toContain('dc');
+  },
+);
 
 test('a package whose addon was never built still imports, and says how to build it', () => {
   const folder = mkdtempSync(path.join(tmpdir(), 'unbuilt-'));
   try {
     cpSync(path.join(ROOT, 'dist'), path.join(folder, 'dist'), { recursive: true });
-    symlinkSync(path.join(ROOT, 'node_modules'), path.join(folder, 'node_modules'));
+    const env = { NODE_PATH: path.join(ROOT, 'node_modules') };
     const script = `const md = require(process.argv[1]); console.log(md.cuda.isAvailable()); md.ones([1])`;
-    const { stdout, stderr } = runNode(['-e', script, path.join(folder, 'dist')]);
+    const { stdout, stderr } = runNode(['-e', script, path.join(folder, 'dist')], env);
     expect(stdout.trim()).toBe('false');
     expect(stderr).toContain('npm rebuild module-device');
   } finally {

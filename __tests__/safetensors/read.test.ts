@@ -13,6 +13,7 @@ import { expectNoLeaks, simulateCuda } from 'module-device/testing';
 import { locateCheckpoint } from '../../src/safetensors/open-checkpoint';
 import { Tensor } from '../../src/tensor/tensor';
 import { describeEachDevice } from '../support/devices';
+import { testWith } from '../support/system';
 import {
   entry,
   floatBytes,
@@ -167,8 +168,11 @@ describe('a bad file is refused with its real cause', () => {
     expect(error).toMatchObject({ code: 'ERR_CHECKPOINT', file: at('a.safetensors') });
   });
 
-  test('a file that is not there, or is a device', async () => {
+  test('a file that is not there', async () => {
     expect((await refusalOf(loadSafetensors(at('none')))).message).toMatch(/no such file/);
+  });
+
+  testWith('POSIX')('a device', async () => {
     expect((await refusalOf(loadSafetensors('/dev/null'))).message).toMatch(/not a regular file/);
   });
 

@@ -6,6 +6,7 @@ import { WatchedFile } from '../../src/files/watched-file';
 import { readSharded } from '../../src/safetensors/shards';
 import { refusalOf, useFolder, valuesOf, vectorFile } from '../support/files';
 import { ROOT } from '../support/programs';
+import { testWith } from '../support/system';
 
 const at = useFolder();
 const INDEX = 'model.safetensors.index.json';
@@ -49,7 +50,7 @@ describe('a sharded checkpoint', () => {
     expect(await load()).toEqual(VALUES);
   });
 
-  test("loads through the symbolic links of the Hub's cache", async () => {
+  testWith('symbolic links')("loads through the symbolic links of the Hub's cache", async () => {
     mkdirSync(at('snapshots', 'abc'), { recursive: true });
     for (const name of [FIRST, SECOND, INDEX]) {
       symlinkSync(`../../${name}`, at('snapshots', 'abc', name));
@@ -116,7 +117,7 @@ describe('a folder without the usual names', () => {
   });
 });
 
-test('a checkpoint may have more shards than the process has descriptors', () => {
+testWith('POSIX')('a checkpoint may have more shards than the process has descriptors', () => {
   const count = 300;
   const names = Array.from({ length: count }, (_, index) => `t${index}`);
   names.forEach((name, index) => writeFileSync(at(name), vectorFile({ [name]: [index] })));

@@ -25,6 +25,7 @@ import { expectNoLeaks, simulateCuda } from 'module-device/testing';
 import { DTYPES, sizeOf } from '../../src/core/dtype';
 import { describeEachDevice } from '../support/devices';
 import { floatBytes, refusalOf, takeApart, useFolder, valuesOf } from '../support/files';
+import { testWith } from '../support/system';
 
 const at = useFolder();
 const file = () => at('a.safetensors');
@@ -132,20 +133,23 @@ describe('the file', () => {
     expect(readdirSync(at())).toEqual(['a.safetensors']);
   });
 
-  test('keeps the permissions of the one that it replaces', async () => {
+  testWith('POSIX')('keeps the permissions of the one that it replaces', async () => {
     writeFileSync(file(), '');
     chmodSync(file(), 0o660);
     await roundTrip(mapOf({ w: tensor([1]) }));
     expect(statSync(file()).mode & 0o777).toBe(0o660);
   });
 
-  test('replaces a symbolic link, and leaves what that pointed to', async () => {
-    writeFileSync(at('blob'), 'shared');
-    symlinkSync(at('blob'), file());
-    await roundTrip(mapOf({ w: tensor([1]) }));
-    expect(lstatSync(file()).isFile()).toBe(true);
-    expect(readFileSync(at('blob'), 'utf8')).toBe('shared');
-  });
+  testWith('symbolic links')(
+    'replaces a symbolic link, and leaves what that pointed to',
+    async () => {
+      writeFileSync(at('blob'), 'shared');
+      symlinkSync(at('blob'), file());
+      await roundTrip(mapOf({ w: tensor([1]) }));
+      expect(lstatSync(file()).isFile()).toBe(true);
+      expect(readFileSync(at('blob'), 'utf8')).toBe('shared');
+    },
+  );
 
   test('can be written from a GPU that is full', async () => {
     using _simulation = simulateCuda({ memory: '2MiB' });

@@ -10,6 +10,7 @@ import fc from 'fast-check';
 import { full, loadSafetensors, Module, Parameter, saveModel } from 'module-device';
 import { useFolder } from '../support/files';
 import { ROOT } from '../support/programs';
+import { has } from '../support/system';
 
 const at = useFolder();
 const PROGRAM = path.join(ROOT, '__tests__', 'programs', 'shared-folder.js');
@@ -82,10 +83,16 @@ function saveValue(value: number) {
 
 test('a whole checkpoint loads, no live model loses a weight, and nothing piles up', async () => {
   mkdirSync(at('run', 'inner'), { recursive: true });
-  symlinkSync('run', at('latest'));
-  symlinkSync('run/inner', at('deep'));
-  const spellings = [at('run'), at('latest'), `${at('deep')}/..`, `${at('run')}//./`];
+  const [latest, deep] = [at('latest'), `${at('deep')}/..`];
+  const spellings = [at('run'), latest, deep, `${at('run')}//./`];
   spellings.push(path.relative(process.cwd(), at('run')));
+  if (has('POSIX')) {
+    symlinkSync('run', latest);
+    symlinkSync('run/inner', at('deep'));
+  } else {
+    // Windows cancels `deep/..` whatever `deep` is, but ignores case.
+    spellings.splice(1, 2, at('RUN'), `${at('run', 'inner')}/..`);
+  }
   await saveValue(0);
 
   const actors = (['thread', 'thread', 'process', 'process'] as const).map(

@@ -17,7 +17,7 @@ function redact(text, env = process.env) {
     [env.HOME ?? os.homedir(), '~'],
     ...secrets.map((name) => [env[name], '<secret>']),
     [os.hostname(), '<host>'],
-    [env.USER ?? '', '<user>'],
+    [env.USER ?? env.USERNAME ?? '', '<user>'],
   ]
     .filter(([value]) => value.length >= SHORTEST_PRIVATE_VALUE)
     // The longest first, since the project's path may hold the home's, and that the user's name.
@@ -25,7 +25,7 @@ function redact(text, env = process.env) {
 
   let safe = stripVTControlCharacters(text).replace(/(\w+:\/\/)[^\s/@]+@/g, '$1<secret>@');
   for (const [value, replacement] of replacements) safe = safe.replaceAll(value, replacement);
-  return safe.replace(/\/(home|Users)\/[^/\s]+/g, '~');
+  return safe.replace(/(\b\w:)?[/\\]+(home|Users)[/\\]+[^/\\\s]+/g, '~');
 }
 
 function verdictOf({ machine, results, finished }) {

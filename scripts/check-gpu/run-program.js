@@ -1,8 +1,9 @@
 /** Runs a program in the project's root until it ends or a deadline passes. */
-const { spawn } = require('node:child_process');
+const { spawn, spawnSync } = require('node:child_process');
 const path = require('node:path');
 const { clearTimeout, setTimeout } = require('node:timers');
 
+const IS_WINDOWS = process.platform === 'win32';
 const ROOT = path.join(__dirname, '..', '..');
 
 /** A program that prints without end must not fill the memory. */
@@ -11,6 +12,11 @@ const MAX_CHARACTERS = 1 << 20;
 function outOfTime(output) {
   const message = 'It ran out of time. Allow more with --minutes.';
   return Object.assign(new Error(message), { timedOut: true, output });
+}
+
+/** Windows has no process groups, and soon gives the id of a process that has ended to another. */
+function killTree({ pid, exitCode }) {
+  if (pid && exitCode === null) spawnSync('taskkill', ['/pid', String(pid), '/t', '/f']);
 }
 
 /**
@@ -25,11 +31,12 @@ function runProgram([program, ...args], { env, deadline }) {
     cwd: ROOT,
     env: { ...process.env, FORCE_COLOR: '0', ...env },
     stdio: ['ignore', 'pipe', 'pipe'],
-    detached: true,
+    detached: !IS_WINDOWS,
   });
   const killGroup = () => {
     try {
-      process.kill(-child.pid, 'SIGKILL');
+      if (IS_WINDOWS) killTree(child);
+      else process.kill(-child.pid, 'SIGKILL');
     } catch {
       // It has ended already.
     }

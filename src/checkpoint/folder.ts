@@ -5,13 +5,14 @@
  */
 import { randomBytes } from 'node:crypto';
 import { mkdirSync } from 'node:fs';
-import { link, lstat, readdir, rm, unlink } from 'node:fs/promises';
+import { link, lstat, readdir, rm } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { CheckpointError } from '../core/errors';
 import { checkReplaceable, createFile, permissionsOf } from '../files/durable';
 import { replaceFile, syncFolder, type Chunks } from '../files/durable';
 import { ifPossible, translateFileError } from '../files/file-errors';
 import { LockedFile, removeAbandoned } from '../files/locked-file';
+import { removeFile, retryWhileOpen } from '../files/open-files';
 import { pathInside, resolvePath, type ResolvedPath } from '../files/paths';
 import { WatchedFile } from '../files/watched-file';
 import type { View } from '../runtime/view';
@@ -100,7 +101,8 @@ class FolderSave {
   private async writeSingleFile(): Promise<void> {
     await replaceFile(this.singleFile, this.contents(this.singleFile.given, this.shards[0]));
     // The save has succeeded by now. An index that cannot be removed keeps its shards.
-    await ifPossible(rm(this.index.entry, { force: true }).then(() => this.removeShardsExcept([])));
+    const removal = retryWhileOpen(() => rm(this.index.entry, { force: true }));
+    await ifPossible(removal.then(() => this.removeShardsExcept([])));
   }
 
   private async writeShards(): Promise<void> {
@@ -118,7 +120,7 @@ class FolderSave {
       await this.remove(tagged);
       throw error;
     }
-    if (await ifPossible(lstat(this.singleFile.entry))) await unlink(this.singleFile.entry);
+    if (await ifPossible(lstat(this.singleFile.entry))) await removeFile(this.singleFile.entry);
     await syncFolder(folder.real);
 
     await this.removeShardsExcept(tagged);
@@ -175,7 +177,7 @@ class FolderSave {
   }
 
   private async remove(names: readonly string[]): Promise<void> {
-    for (const name of names) await ifPossible(unlink(join(this.folder.real, name)));
+    for (const name of names) await ifPossible(removeFile(join(this.folder.real, name)));
   }
 }
 

@@ -154,8 +154,8 @@ const CUDA_REMEDIES: Readonly<Partial<Record<number, string>>> = {
   46: 'Another process has the GPU to itself. Find it with `nvidia-smi`, or use another device.',
   218: 'The device is still usable. Correct the PTX, or compile it for this GPU.',
   221:
-    "The driver's PTX compiler, libnvidia-ptxjitcompiler.so.1, is missing. Reinstall the driver, " +
-    'or pass that library into the container.',
+    "The driver's PTX compiler (on Linux, libnvidia-ptxjitcompiler.so.1) is missing. Reinstall " +
+    'the driver, or pass that library into the container.',
   222: 'The PTX is newer than the driver. Update the driver, or compile with an older nvcc.',
   701: 'The device is still usable. Smaller blocks need fewer registers.',
   999: 'The driver is in a bad state, as after a suspend. Restart the process, or else reboot.',

@@ -1,11 +1,13 @@
 /** Writing files so that a crash or a full disk leaves what was there before whole. */
 import { closeSync, fchmodSync, fsync, lstatSync, openSync, writeFile } from 'node:fs';
-import { open, rename, stat, unlink } from 'node:fs/promises';
+import { open, stat, unlink } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { promisify } from 'node:util';
 import { CheckpointError } from '../core/errors';
+import { IS_WINDOWS } from '../core/system';
 import { ifPossible, ifPossibleSync, translateFileError } from './file-errors';
 import { LockedFile, removeAbandoned } from './locked-file';
+import { renameOver } from './open-files';
 import type { ResolvedPath } from './paths';
 
 /** Each chunk is written before the next is asked for. */
@@ -15,6 +17,8 @@ const PERMISSION_BITS = 0o777;
 
 /** Makes a folder's renames and removals durable, on the file systems that can. */
 export async function syncFolder(folder: string): Promise<void> {
+  // Windows refuses to sync a folder that is open for reading.
+  if (IS_WINDOWS) return;
   const handle = await ifPossible(open(folder, 'r'));
   if (!handle) return;
   await ifPossible(handle.sync());
@@ -72,8 +76,7 @@ export async function replaceFile(path: ResolvedPath, chunks: Chunks): Promise<v
     const mode = await permissionsOf(path.entry);
     temporary = LockedFile.create(folder, 'tmp', mode);
     await writeToDisk(temporary.descriptor, chunks, mode);
-    checkReplaceable(path);
-    await rename(temporary.path, path.entry);
+    await renameOver(temporary.path, path.entry, () => checkReplaceable(path));
   } catch (error) {
     if (temporary) await ifPossible(unlink(temporary.path));
     throw translateFileError(path.given, 'written', error);

@@ -1,7 +1,19 @@
 /** Turns the operating system's errors into `CheckpointError`s. */
+import { constants } from 'node:os';
 import { getSystemErrorMap } from 'node:util';
 import { CheckpointError } from '../core/errors';
+import { IS_WINDOWS } from '../core/system';
 import { escapeText } from '../core/text';
+
+const CLOSE_OTHERS = 'Close the program that has the file open, or use another path.';
+
+const WINDOWS_REMEDIES = {
+  ENOENT: 'Check the path, and that its folder exists. A name cannot hold any of <>:"|?*.',
+  EPERM: `${CLOSE_OTHERS} If none has, check the permissions of the file and its folder.`,
+  EBUSY: CLOSE_OTHERS,
+  EMFILE: 'Close some files.',
+  ENOSYS: "Deno cannot hand a file to an addon here. Pass the file's bytes, or use Node or Bun.",
+};
 
 const REMEDIES: Readonly<Partial<Record<string, string>>> = {
   ENOENT: 'Check the path, and that its folder exists.',
@@ -15,12 +27,20 @@ const REMEDIES: Readonly<Partial<Record<string, string>>> = {
   ENOTDIR: 'Check the path: a part of it is a file, where a folder is needed.',
   ELOOP: 'Mend the symbolic links, which lead in a circle.',
   EMFILE: 'Close some files, or raise the limit with ulimit -n.',
+  ...(IS_WINDOWS && WINDOWS_REMEDIES),
 };
 
 /** The code of an error from `node:fs`, such as `ENOENT`. Any other error has none. */
 export function systemCodeOf(error: unknown): string | undefined {
   const { syscall, code } = Object(error) as NodeJS.ErrnoException;
   return syscall === undefined ? undefined : code;
+}
+
+/** Node's number for C's `errno`. It is the negative, except on Windows. */
+export function nodeErrnoOf(errno: number): number {
+  const numbers: Partial<Record<string, number>> = constants.errno;
+  const match = [...getSystemErrorMap()].find(([, [code]]) => numbers[code] === errno);
+  return match?.[0] ?? -errno;
 }
 
 /** `errno` is negative, as Node gives it. `action` completes "it cannot be". */

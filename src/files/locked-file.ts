@@ -3,15 +3,17 @@
  * process ends, so anyone can tell a file in use from one that was left behind. A process id cannot
  * tell that: threads share one, containers repeat them, and they are reused.
  */
-import { randomBytes } from 'node:crypto';
 import { closeSync, constants, fchmodSync, fstatSync, lstatSync } from 'node:fs';
 import { openSync, unlinkSync } from 'node:fs';
 import { readdir, unlink } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { tryLockFile } from '../runtime/file-lock';
+import { CheckpointError } from '../core/errors';
+import { IS_WINDOWS } from '../core/system';
+import { tryLockFile } from '../runtime/file-calls';
 import { ifPossible, ifPossibleSync, systemCodeOf } from './file-errors';
-import { identityOf } from './paths';
+import { retryWhileOpen } from './open-files';
+import { identityOf, uniquePathIn } from './paths';
 
 const { O_CREAT, O_NOFOLLOW, O_NONBLOCK, O_RDONLY, O_RDWR } = constants;
 
@@ -47,8 +49,7 @@ export class LockedFile {
   /** A new, empty file under a name of its own. */
   static create(folder: string, kind: 'tmp' | 'offload', mode?: number): LockedFile {
     for (;;) {
-      const name = `module-device.${randomBytes(8).toString('hex')}.${kind}`;
-      const path = join(folder, kind === 'tmp' ? `.${name}` : name);
+      const path = uniquePathIn(folder, kind);
       // Someone else's clean-up may take the file in the moment before it is locked.
       const file = LockedFile.tryLock(path, openSync(path, 'wx+', mode));
       if (file) return file;
@@ -59,13 +60,9 @@ export class LockedFile {
   static async lockFolder(folder: string): Promise<LockedFile> {
     const path = join(folder, FOLDER_LOCK_NAME);
     for (let delay = 1; ; delay = Math.min(2 * delay, LONGEST_RETRY_MS)) {
-      const descriptor = openToLock(path, O_CREAT);
-      const file = LockedFile.tryLock(path, descriptor);
-      if (file) {
-        // Other users who may save here must be able to wait for it, whatever our umask.
-        if (fstatSync(descriptor).nlink === 1) ifPossibleSync(() => fchmodSync(descriptor, 0o666));
-        return file;
-      }
+      // On Windows the last owner's file cannot be opened while it is being removed.
+      const file = await retryWhileOpen(() => LockedFile.tryLockFolder(path));
+      if (file) return file;
       await sleep(delay);
     }
   }
@@ -77,6 +74,19 @@ export class LockedFile {
     const isOld = Date.now() - fstatSync(file.descriptor).mtimeMs > DAY_MS;
     if (file.isExclusive || (isOld && path.endsWith('.tmp'))) file.remove();
     else file.close();
+  }
+
+  private static tryLockFolder(path: string): LockedFile | undefined {
+    // Windows has no O_NOFOLLOW, and the file behind a link would never be found in place.
+    if (IS_WINDOWS && ifPossibleSync(() => lstatSync(path))?.isSymbolicLink()) {
+      throw new CheckpointError({ file: path, reason: 'it is a link', remedy: 'Remove it.' });
+    }
+    const descriptor = openToLock(path, O_CREAT);
+    const file = LockedFile.tryLock(path, descriptor);
+    // Other users who may save here must be able to wait for it, whatever our umask.
+    if (file && fstatSync(descriptor).nlink === 1)
+      ifPossibleSync(() => fchmodSync(descriptor, 0o666));
+    return file;
   }
 
   private static tryLock(path: string, descriptor: number): LockedFile | undefined {

@@ -2,10 +2,12 @@
  * Paths, resolved once when a function is called, so that a later `chdir` or a link that is pointed
  * elsewhere cannot redirect work that is under way.
  */
+import { randomBytes } from 'node:crypto';
 import { realpathSync, type BigIntStats } from 'node:fs';
 import { basename, dirname, join, sep } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { show } from '../core/checks';
+import { IS_WINDOWS } from '../core/system';
 import { systemCodeOf } from './file-errors';
 
 export interface ResolvedPath {
@@ -19,6 +21,11 @@ export interface ResolvedPath {
 
 const REPLACEMENT_CHARACTER = '\ufffd';
 
+/** Windows takes either slash. */
+function separatorAtEnd(path: string): string {
+  return path.endsWith(sep) || path.endsWith('/') ? sep : '';
+}
+
 /** `path.join` would cancel `link/..`, which to the system is the parent of the link's target. */
 function append(folder: string, name: string): string {
   if (!folder.split(sep).includes('..')) return join(folder, name);
@@ -27,7 +34,7 @@ function append(folder: string, name: string): string {
 
 /** Resolves the part that exists, and keeps the rest, whose first use gives the system's error. */
 function realPathOf(path: string): string {
-  const ending = path.endsWith(sep) ? sep : '';
+  const ending = separatorAtEnd(path);
   const rest: string[] = [];
   for (let head = path; ; head = dirname(head)) {
     try {
@@ -44,7 +51,7 @@ function realPathOf(path: string): string {
 }
 
 export function resolvePath(given: string): ResolvedPath {
-  const name = basename(given) + (given.endsWith(sep) ? sep : '');
+  const name = basename(given) + separatorAtEnd(given);
   return { given, entry: append(realPathOf(dirname(given)), name), real: realPathOf(given) };
 }
 
@@ -59,7 +66,14 @@ export function folderOf({ given, entry }: ResolvedPath): ResolvedPath {
 
 /** Equal for all names of one file or folder, including hard links and bind mounts. */
 export function identityOf({ dev, ino }: BigIntStats): string {
-  return `${dev}:${ino}`;
+  // On Windows some versions of Node give `stat` and `fstat` different numbers for one volume.
+  return IS_WINDOWS ? `${ino}` : `${dev}:${ino}`;
+}
+
+/** A new name for a file of the library's own. Temporary files are hidden. */
+export function uniquePathIn(folder: string, kind: 'tmp' | 'offload' | 'old'): string {
+  const name = `module-device.${randomBytes(8).toString('hex')}.${kind}`;
+  return join(folder, kind === 'tmp' ? `.${name}` : name);
 }
 
 export function checkPath(caller: string, path: unknown): ResolvedPath {

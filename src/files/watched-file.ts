@@ -12,24 +12,26 @@ import { sizeOf } from '../core/dtype';
 import { CheckpointError } from '../core/errors';
 import { addTo } from '../core/lists';
 import { MIB } from '../core/size';
+import { IS_WINDOWS } from '../core/system';
 import type { SourceFile } from '../runtime/storage';
 import type { View } from '../runtime/view';
 import { blocksOf, bufferFor, checksumOf, matchesChecksums, samplesOf } from './checksums';
 import type { ByteRange, Checksum } from './checksums';
-import { ifPossible, systemCodeOf, systemFailure, translateFileError } from './file-errors';
+import { ifPossible, nodeErrnoOf, systemCodeOf } from './file-errors';
+import { systemFailure, translateFileError } from './file-errors';
 import { identityOf, type ResolvedPath } from './paths';
 
 /** Without O_NONBLOCK, opening a named pipe would wait for a writer. */
 const READ_FLAGS = constants.O_RDONLY | constants.O_NONBLOCK;
 
 /** A file's times come from a clock that may advance only this often. */
-const CLOCK_TICK_MS = 10;
+const CLOCK_TICK_MS = IS_WINDOWS ? 16 : 10;
 
 /** The checksums of more than this are recorded in the background, so that no load waits long. */
 const MAX_AWAITED_BYTES = 256 * MIB;
 
 function looksUnwritten(a: BigIntStats, b: BigIntStats): boolean {
-  return a.ino === b.ino && a.dev === b.dev && a.size === b.size && a.mtimeNs === b.mtimeNs;
+  return identityOf(a) === identityOf(b) && a.size === b.size && a.mtimeNs === b.mtimeNs;
 }
 
 function isSameVersion(a: BigIntStats, b: BigIntStats): boolean {
@@ -179,7 +181,7 @@ export class WatchedFile implements SourceFile {
 
   readFailure(errno: number): Error {
     if (errno === 0) return this.changed('changed (it is truncated)');
-    return systemFailure(this.path.given, 'read', -errno);
+    return systemFailure(this.path.given, 'read', nodeErrnoOf(errno));
   }
 
   changed(how = 'changed'): CheckpointError {

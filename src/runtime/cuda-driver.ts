@@ -2,6 +2,7 @@
 import { existsSync } from 'node:fs';
 import { device } from '../core/device';
 import { DeviceUnavailableError } from '../core/errors';
+import { IS_WINDOWS } from '../core/system';
 import { native, nativeFailure } from '../native/addon';
 import { SIMULATOR_PATH, simulator } from '../native/simulator';
 import type { BlasProblem, CudaOptions, NativeGpu } from '../native/types';
@@ -11,14 +12,16 @@ import { CudaBackend } from './cuda-backend';
 import type { Provider } from './provider';
 import { awaitWarmUp } from './warm-up';
 
-const SYSTEM_DRIVER = 'libcuda.so.1';
+const SYSTEM_DRIVER = IS_WINDOWS ? 'nvcuda.dll' : 'libcuda.so.1';
 
 /** CUDA 12.0, which came with driver 525: the oldest that loads our PTX. */
 const OLDEST_DRIVER_VERSION = 12000;
 
 const NO_GPU =
   'The NVIDIA driver found no GPU (CUDA_ERROR_NO_DEVICE). Check `nvidia-smi` and ' +
-  'CUDA_VISIBLE_DEVICES; in a container, pass the GPU in with `--gpus all`.';
+  (IS_WINDOWS
+    ? 'CUDA_VISIBLE_DEVICES, and that the GPU is enabled in Device Manager.'
+    : 'CUDA_VISIBLE_DEVICES; in a container, pass the GPU in with `--gpus all`.');
 
 const NO_CUDA_ON_MACOS =
   "macOS has no CUDA. Use 'cpu' or 'webgpu', or test without a GPU through module-device/testing.";
