@@ -154,7 +154,7 @@ export function link(
   layout = plainLayout(Object.keys(operands).length),
 ): string {
   const types = Object.values(operands);
-  let nextBinding = 1;
+  let nextBinding = 0;
   const ranges = layout.partCounts.map((partCount, number) => {
     const type = sharedType(types.filter((_, position) => layout.rangeOf[position] === number));
     nextBinding += partCount;
@@ -163,7 +163,7 @@ export function link(
 
   return [
     code.replace(/struct\s+Parameters\s*\{/, `$&\n  ${STARTS}`),
-    '@group(0) @binding(0) var<uniform> parameters: Parameters;',
+    '@group(1) @binding(0) var<uniform> parameters: Parameters;',
     ...ranges.flatMap((range) => range.declarations()),
     ...Object.keys(operands).flatMap((name, position) =>
       accessors(name, position, types[position], ranges[layout.rangeOf[position]]),

@@ -211,7 +211,7 @@ export class CommandRunner {
     const [oldest] = this.staging;
     await this.mapForWriting(oldest);
     this.staging.push(...this.staging.splice(0, 1));
-    return (this.open = new Submission(this.device, oldest, this.resources.uniforms));
+    return (this.open = new Submission(this.device, oldest, this.resources));
   }
 
   private async mapForWriting(buffer: GpuBuffer): Promise<void> {

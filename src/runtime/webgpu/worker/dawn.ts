@@ -30,7 +30,7 @@ export interface GpuBuffer {
 
 export interface ComputePass {
   setPipeline(pipeline: Handle): void;
-  setBindGroup(index: number, group: Handle, dynamicOffsets: readonly number[]): void;
+  setBindGroup(index: number, group: Handle): void;
   dispatchWorkgroups(x: number, y: number, z: number): void;
   end(): void;
 }

@@ -25,8 +25,11 @@ function found<T>(table: ReadonlyMap<number, T>, id: number): T {
 }
 
 export class Resources {
-  /** The parameters of one submission's dispatches. Each binds its own by a dynamic offset. */
+  /** The parameters of one submission's dispatches. */
   readonly uniforms: GpuBuffer;
+  /** One for each dispatch's part of it. On lavapipe a dynamic offset costs a mapping of memory. */
+  readonly parameterGroups: readonly Handle[];
+  private readonly parameterLayout: Handle;
   private readonly segments = new Map<number, GpuBuffer>();
   private readonly pipelines = new Map<number, Handle>();
   /** A test runner loads the library anew for each file, and so asks for the same shaders again. */
@@ -37,6 +40,12 @@ export class Resources {
   constructor(private readonly device: GpuDevice) {
     const size = DISPATCHES_PER_SUBMISSION * UNIFORM_BYTES;
     this.uniforms = device.createBuffer({ size, usage: Usage.UNIFORM | Usage.COPY_DST });
+    this.parameterLayout = this.createLayout(1, 'uniform');
+    this.parameterGroups = Array.from({ length: DISPATCHES_PER_SUBMISSION }, (_, slot) => {
+      const resource = { buffer: this.uniforms, offset: slot * UNIFORM_BYTES, size: UNIFORM_BYTES };
+      const entries = [{ binding: 0, resource }];
+      return device.createBindGroup({ layout: this.parameterLayout, entries });
+    });
     const own = device.createBuffer({ size: OWN_BUFFER_BYTES, usage: SEGMENT_USAGE });
     this.segments.set(OWN_BUFFER, own);
   }
@@ -67,7 +76,8 @@ export class Resources {
   async compile(id: number, code: string, bindingCount: number): Promise<string> {
     const { device } = this;
     const create = () => {
-      const layout = device.createPipelineLayout({ bindGroupLayouts: [this.layout(bindingCount)] });
+      const bindGroupLayouts = [this.layout(bindingCount), this.parameterLayout];
+      const layout = device.createPipelineLayout({ bindGroupLayouts });
       const module = device.createShaderModule({ code });
       return device.createComputePipeline({ layout, compute: { module } });
     };
@@ -84,15 +94,13 @@ export class Resources {
     const known = this.bindGroups.get(key);
     if (known) return known;
 
-    const entries = [
-      { binding: 0, resource: { buffer: this.uniforms, offset: 0, size: UNIFORM_BYTES } },
-    ];
+    const entries = [];
     for (let at = 0; at < bindings.length; at += NUMBERS_PER_BINDING) {
       const buffer = this.segment(bindings[at]);
       const resource = { buffer, offset: bindings[at + 1], size: bindings[at + 2] };
       entries.push({ binding: entries.length, resource });
     }
-    const group = this.device.createBindGroup({ layout: this.layout(entries.length - 1), entries });
+    const group = this.device.createBindGroup({ layout: this.layout(entries.length), entries });
     if (this.bindGroups.size >= MOST_BIND_GROUPS) this.bindGroups.clear();
     this.bindGroups.set(key, group);
     return group;
@@ -100,14 +108,15 @@ export class Resources {
 
   /** All are writable: WebGPU refuses one buffer as both read-only and writable, in any ranges. */
   private layout(bindingCount: number): Handle {
-    const uniform = { type: 'uniform', hasDynamicOffset: true };
+    return (this.layouts[bindingCount] ??= this.createLayout(bindingCount, 'storage'));
+  }
+
+  private createLayout(length: number, type: 'uniform' | 'storage'): Handle {
     const entryAt = (_: unknown, binding: number) => ({
       binding,
       visibility: COMPUTE_STAGE,
-      buffer: binding === 0 ? uniform : { type: 'storage' },
+      buffer: { type },
     });
-    return (this.layouts[bindingCount] ??= this.device.createBindGroupLayout({
-      entries: Array.from({ length: bindingCount + 1 }, entryAt),
-    }));
+    return this.device.createBindGroupLayout({ entries: Array.from({ length }, entryAt) });
   }
 }

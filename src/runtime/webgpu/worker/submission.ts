@@ -5,7 +5,7 @@
  */
 import { UNIFORM_BYTES } from '../protocol';
 import type { CommandEncoder, ComputePass, GpuBuffer, GpuDevice, Handle } from './dawn';
-import { DISPATCHES_PER_SUBMISSION } from './resources';
+import { DISPATCHES_PER_SUBMISSION, type Resources } from './resources';
 
 /** The largest copy: `CopyStream::kStagingBytes` of addon/runtime/device.h. */
 export const LARGEST_COPY = 2 * 2 ** 20;
@@ -30,7 +30,7 @@ export class Submission {
   constructor(
     private readonly device: GpuDevice,
     readonly staging: GpuBuffer,
-    private readonly uniforms: GpuBuffer,
+    private readonly resources: Resources,
   ) {
     this.words = new Uint32Array(staging.getMappedRange());
     this.encoder = device.createCommandEncoder();
@@ -55,13 +55,14 @@ export class Submission {
     workgroups: ArrayLike<number>,
     parameters: ArrayLike<number>,
   ): void {
-    const offset = this.dispatchCount++ * UNIFORM_BYTES;
-    this.words.set(parameters, offset / 4);
+    const slot = this.dispatchCount++;
+    this.words.set(parameters, (slot * UNIFORM_BYTES) / 4);
 
     this.pass ??= this.encoder.beginComputePass();
     if (pipeline !== this.pipeline) this.pass.setPipeline(pipeline);
     this.pipeline = pipeline;
-    this.pass.setBindGroup(0, group, [offset]);
+    this.pass.setBindGroup(0, group);
+    this.pass.setBindGroup(1, this.resources.parameterGroups[slot]);
     this.pass.dispatchWorkgroups(workgroups[0], workgroups[1], workgroups[2]);
   }
 
@@ -79,7 +80,7 @@ export class Submission {
       first.copyBufferToBuffer(
         this.staging,
         0,
-        this.uniforms,
+        this.resources.uniforms,
         0,
         this.dispatchCount * UNIFORM_BYTES,
       );

@@ -6,8 +6,8 @@ struct Parameters {
   bits: u32,
 }
 
-@group(0) @binding(0) var<uniform> parameters: Parameters;
-@group(0) @binding(1) var<storage, read_write> words: array<u32>;
+@group(1) @binding(0) var<uniform> parameters: Parameters;
+@group(0) @binding(0) var<storage, read_write> words: array<u32>;
 
 @compute @workgroup_size(1)
 fn main() {
