@@ -14,15 +14,12 @@ const QUADS = TILE / 4;
 var<workgroup> a_slice: array<array<vec4f, QUADS>, DEPTH>;
 var<workgroup> b_slice: array<array<vec4f, QUADS>, DEPTH>;
 
-// Rows and columns past the edge repeat the last, and their results are never stored.
+// Rows, columns and depths past the edge repeat the last, and never reach a result.
 fn quad_from(first: u32, size: u32) -> vec4u {
   return min(first + vec4u(0, 1, 2, 3), vec4u(size - 1));
 }
 
 fn a_quad(start: u32, first_row: u32, depth: u32) -> vec4f {
-  if depth >= parameters.scalars.k {
-    return vec4f();
-  }
   let strides = parameters.operands[A].strides;
   let places = start + quad_from(first_row, parameters.scalars.m) * strides.x + depth * strides.y;
   return vec4f(
@@ -34,9 +31,6 @@ fn a_quad(start: u32, first_row: u32, depth: u32) -> vec4f {
 }
 
 fn b_quad(start: u32, first_column: u32, depth: u32) -> vec4f {
-  if depth >= parameters.scalars.k {
-    return vec4f();
-  }
   let columns = quad_from(first_column, parameters.scalars.n);
   return vec4f(
     b_element(start, depth, columns[0]),
@@ -53,12 +47,12 @@ fn slot_of(item: u32, along_k: bool) -> vec2u {
 
 fn load_slices(starts: vec4u, corner: vec2u, first_depth: u32, local: u32) {
   let a_strides = parameters.operands[A].strides;
-  for (var turn = 0u; turn < DEPTH * QUADS / GROUP_SIZE; turn++) {
-    let item = turn * GROUP_SIZE + local;
+  for (var item = local; item < DEPTH * QUADS; item += GROUP_SIZE) {
     let a = slot_of(item, a_strides.y < a_strides.x);
     let b = slot_of(item, b_runs_along_k());
-    a_slice[a.x][a.y] = a_quad(starts[A], corner.x + 4 * a.y, first_depth + a.x);
-    b_slice[b.x][b.y] = b_quad(starts[B], corner.y + 4 * b.y, first_depth + b.x);
+    let depths = min(first_depth + vec2u(a.x, b.x), vec2u(parameters.scalars.k - 1));
+    a_slice[a.x][a.y] = a_quad(starts[A], corner.x + 4 * a.y, depths[0]);
+    b_slice[b.x][b.y] = b_quad(starts[B], corner.y + 4 * b.y, depths[1]);
   }
 }
 
@@ -71,13 +65,16 @@ fn add_outer_product(sums: mat4x4f, a: vec4f, b: vec4f) -> mat4x4f {
   );
 }
 
-fn store_block(starts: vec4u, corner: vec2u, sums: mat4x4f) {
+fn store_blocks(starts: vec4u, first: vec2u, blocks: array<mat4x4f, 4>) {
   let scalars = parameters.scalars;
-  for (var item = 0u; item < 16; item++) {
-    let at = vec3u(corner + vec2u(item / 4, item % 4), 0);
+  var sums = blocks;
+  for (var item = 0u; item < 64; item++) {
+    let block = item / 16;
+    let within = vec2u(item / 4 % 4, item % 4);
+    let at = vec3u(first + vec2u(block / 2, block % 2) * (TILE / 2) + within, 0);
     if at.x < scalars.m && at.y < scalars.n {
       let addend = load_float(ADDEND, starts[ADDEND] + place_of(ADDEND, at));
-      store_float(OUT, starts[OUT] + place_of(OUT, at), sums[item / 4][item % 4] + addend);
+      store_float(OUT, starts[OUT] + place_of(OUT, at), sums[block][within.x][within.y] + addend);
     }
   }
 }
@@ -105,7 +102,7 @@ fn main(group: Workgroup, @builtin(local_invocation_index) local: u32) {
     load_slices(starts, corner, first_depth, local);
     workgroupBarrier();
     if first.x < scalars.m {
-      for (var depth = 0u; depth < DEPTH; depth++) {
+      for (var depth = 0u; depth < min(DEPTH, scalars.k - first_depth); depth++) {
         let top = a_slice[depth][quad.x];
         let bottom = a_slice[depth][quad.x + SIDE];
         let left = b_slice[depth][quad.y];
@@ -119,8 +116,5 @@ fn main(group: Workgroup, @builtin(local_invocation_index) local: u32) {
     workgroupBarrier();
   }
 
-  store_block(starts, first, top_left);
-  store_block(starts, first + vec2u(0, TILE / 2), top_right);
-  store_block(starts, first + vec2u(TILE / 2, 0), bottom_left);
-  store_block(starts, first + vec2u(TILE / 2), bottom_right);
+  store_blocks(starts, first, array(top_left, top_right, bottom_left, bottom_right));
 }
