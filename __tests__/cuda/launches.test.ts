@@ -40,7 +40,7 @@ describe.each(['T4', 'RTX 4090', 'A100', 'H100', 'Jetson Orin'] as const)(
       expect(launches(action)).toHaveLength(1);
     });
 
-    test('the sizes in matmul.test.ts reach each kernel', () => {
+    test('the sizes in kernels/matmul.test.ts reach each kernel', () => {
       const kernelsOf = (m: number, n: number, k: number, ...batch: number[]) =>
         launches(() => on(...batch, m, k).matmul(on(...batch, k, n))).map(({ kernel }) => kernel);
       expect(kernelsOf(3, 37, 131)).toEqual(['matvecAlongColumns']);

@@ -1,9 +1,19 @@
 /** Launches one kernel on a GPU and on the CPU, with exactly the layouts asked for, and compares. */
-import { cuda, device, tensor, tidy, type Device, type AnyDType as DType } from 'module-device';
+import {
+  cuda,
+  device,
+  tensor,
+  tidy,
+  webgpu,
+  type Device,
+  type AnyDType as DType,
+} from 'module-device';
 import { simulateCuda } from 'module-device/testing';
 import type { KernelName } from '../../src/core/kernel-table';
 import { denseStrides, numelOf } from '../../src/core/shape';
 import type { Constant, Operands, Scalars } from '../../src/runtime/launch';
+import type { WebGpuBackend } from '../../src/runtime/webgpu/backend';
+import { openWebGpu } from '../../src/runtime/webgpu/provider';
 import { launchFused } from '../../src/tensor/ops/composites';
 import { ON_THE_DRIVER } from './devices';
 
@@ -50,9 +60,41 @@ export function describeKernels(name: string, body: () => void): void {
   if (cuda.isAvailable()) describe(`${name}, ${ON_THE_DRIVER}`, body);
 }
 
+/** That of the enclosing block. */
+let currentGpu = device('cuda:0');
+
+export const webGpuQueue = () => (openWebGpu() as WebGpuBackend).queue;
+
+/** Its grids are kept narrow, so that a small launch takes several rows of workgroups. */
+export function describeWebGpuKernels(name: string, body: (gpu: Device) => void): void {
+  if (!webgpu.isAvailable()) {
+    test.skip(`${name}, on WebGPU`, () => undefined);
+    return;
+  }
+  describe(`${name}, on WebGPU`, () => {
+    const [outerGpu, { limits }] = [currentGpu, webGpuQueue()];
+    const { maxComputeWorkgroupsPerDimension } = limits;
+    beforeAll(() => {
+      currentGpu = device('webgpu');
+      Object.assign(limits, { maxComputeWorkgroupsPerDimension: largestGrid() });
+    });
+    afterAll(() => {
+      currentGpu = outerGpu;
+      Object.assign(limits, { maxComputeWorkgroupsPerDimension });
+    });
+    body(device('webgpu'));
+  });
+}
+
+/** For cases that CUDA's kernels and WebGPU's must both pass. */
+export function describeEachGpuKernels(name: string, body: (gpu: Device) => void): void {
+  describeKernels(name, () => body(device('cuda:0')));
+  describeWebGpuKernels(name, body);
+}
+
 /** Tests take their sizes from this, so that they reach the same code on any card. */
 export function multiprocessors(): number {
-  return cuda.getDeviceProperties().multiProcessorCount;
+  return currentGpu.type === 'cuda' ? cuda.getDeviceProperties().multiProcessorCount : 4;
 }
 
 /** As in addon/cuda/compute/queue.h. With more work than this, a block takes several shares. */
@@ -82,7 +124,7 @@ export function run({ kernel, operands, scalars }: Case, target: Device) {
   });
 }
 
-export function expectSameAsCpu(testCase: Case, gpu = device('cuda:0')): void {
+export function expectSameAsCpu(testCase: Case, gpu = currentGpu): void {
   expectSameResults(testCase, run(testCase, gpu), run(testCase, device('cpu')));
 }
 

@@ -16,9 +16,9 @@ const DRIVER_BLOCKS = ['--testNamePattern', 'on a real GPU|on the simulator as t
 const DEVICE_TESTS = [...DRIVER_BLOCKS, '--findRelatedTests', '__tests__/support/devices.ts'];
 
 /** The cuBLAS stand-in is slow, and changes only these tests. */
-const PRODUCT_TESTS = [...DRIVER_BLOCKS, 'cuda/matmul', 'examples/models', 'layers-pytorch'];
+const PRODUCT_TESTS = [...DRIVER_BLOCKS, 'kernels/matmul', 'examples/models', 'layers-pytorch'];
 
-const KERNEL_TESTS = [...DRIVER_BLOCKS, '__tests__/cuda/', 'operations-pytorch'];
+const KERNEL_TESTS = [...DRIVER_BLOCKS, '__tests__/(cuda|kernels)/', 'operations-pytorch'];
 
 /** Each worker's context takes hundreds of megabytes of the GPU. */
 const WORKERS = `--maxWorkers=${Math.min(4, availableParallelism())}`;

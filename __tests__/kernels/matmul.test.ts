@@ -1,13 +1,12 @@
 /**
- * The sizes lie on both sides of every tile's edges. 1 to 4 rows go to the vector kernels, up to 48
- * to the flat tile, and more to the small one, or to the large one if that fills the GPU.
- * launches.test.ts checks that they do, on every card.
+ * The sizes lie on both sides of every tile's edges. On CUDA, 1 to 4 rows go to the vector kernels,
+ * up to 48 to the flat tile, and more to the small one, or to the large one if that fills the GPU.
+ * cuda/launches.test.ts checks that they do, on every card.
  */
 import '../support/without-cublas';
-import { device } from 'module-device';
 import {
   batchForLargeTiles,
-  describeKernels,
+  describeEachGpuKernels,
   expectSameAsCpu,
   FLOATS,
   fraction,
@@ -26,7 +25,7 @@ const ONE_FOR_EACH_KERNEL = [
   [129, 131, 17],
 ];
 
-describeKernels('CUDA matmul', () => {
+describeEachGpuKernels('matmul', (gpu) => {
   test.each([
     [1, 1, 1],
     [1, 32, 32],
@@ -125,7 +124,7 @@ describeKernels('CUDA matmul', () => {
       const operands = product(m, n, 1000, { b }).operands.map(
         (spec) => spec && { ...spec, value: fraction },
       );
-      const [first, second] = [0, 1].map(() => run({ kernel: 'matmul', operands }, device(0)));
+      const [first, second] = [0, 1].map(() => run({ kernel: 'matmul', operands }, gpu));
       expect(second[0]).toEqual(first[0]);
       expectSameAsCpu({ kernel: 'matmul', operands, tolerance: 1e-3 });
     });
@@ -146,7 +145,7 @@ describeKernels('CUDA matmul', () => {
       const operands = product(m, 1, 4096, { dtype }).operands.map(
         (spec) => spec && { ...spec, value: () => 1 },
       );
-      const [out] = run({ kernel: 'matmul', operands }, device('cuda:0'));
+      const [out] = run({ kernel: 'matmul', operands }, gpu);
       expect([...out]).toEqual(Array(m).fill(4096));
     }
   });

@@ -1,10 +1,10 @@
 /**
- * A thread, a warp or from 1,025 terms on a block makes each result. With few results and over 32
- * terms for each thread, or with over 128 whatever the results, there are several passes.
+ * On CUDA a thread, a warp or from 1,025 terms on a block makes each result. With few results and over
+ * 32 terms for each thread, or with over 128 whatever the results, there are several passes.
  */
 import { randn, tidy, type DType } from 'module-device';
 import {
-  describeKernels,
+  describeEachGpuKernels,
   expectSameAsCpu,
   FLOATS,
   fraction,
@@ -20,7 +20,7 @@ function reduction(kernel: string, dtype: DType, shape: number[], value?: Spec['
   return { kernel, operands: [out, { dtype, shape, value }], tolerance };
 }
 
-describeKernels('CUDA reductions', () => {
+describeEachGpuKernels('reductions', () => {
   test.each([
     [1, 1, 1],
     [300, 15, 1],
@@ -70,7 +70,7 @@ describeKernels('CUDA reductions', () => {
   });
 });
 
-describeKernels('CUDA softmax and layer norm', () => {
+describeEachGpuKernels('softmax and layer norm', (gpu) => {
   function expectRows(dtype: (typeof FLOATS)[number], shape: number[], value = fraction) {
     const rows = { dtype, shape, value };
     const line = { dtype, shape: [shape[1]] };
@@ -95,7 +95,7 @@ describeKernels('CUDA softmax and layer norm', () => {
   test('reuse a block for several rows', () => {
     tidy(() => {
       const x = randn([largestGrid() + 3, 516]);
-      const error = x.cuda().softmax().cpu().sub(x.softmax()).abs().max();
+      const error = x.to(gpu).softmax().cpu().sub(x.softmax()).abs().max();
       expect(error.item()).toBeLessThan(TOLERANCE.float32);
     });
   });

@@ -1,9 +1,9 @@
-/** Aligned, contiguous floats go four at a time; any other layout goes one at a time. */
-import { arange, cuda, device, tidy, type AnyDType as DType } from 'module-device';
+/** On CUDA, aligned, contiguous floats go four at a time, and any other layout one at a time. */
+import { arange, synchronize, tidy, type AnyDType as DType } from 'module-device';
 import { DTYPES } from '../../src/core/dtype';
 import { addon } from '../../src/native/addon';
 import {
-  describeKernels,
+  describeEachGpuKernels,
   expectSameAsCpu,
   FLOATS,
   fraction,
@@ -45,14 +45,17 @@ function elementwise(kernel: string, dtype: DType, count: number, value: (at: nu
   return { kernel, operands };
 }
 
-describeKernels('CUDA elementwise kernels', () => {
+describeEachGpuKernels('elementwise kernels', (gpu) => {
   const functions = addon().kernelNames.filter((name) => UNARY.test(name) || BINARY.test(name));
 
   test.each(functions)('%s of every pair of special floats', (kernel) => {
+    // WebGPU's products and quotients may take a subnormal number for 0.
+    const flushes = gpu.type === 'webgpu' && /mul|div|Backward/.test(kernel);
+    const value = (place: number) => (flushes && special(place) === 1e-40 ? 1e-37 : special(place));
     for (const dtype of FLOATS) {
       for (const count of [400, 401]) {
         const tolerance = TOLERANCE[dtype];
-        expectSameAsCpu({ ...elementwise(kernel, dtype, count, special), tolerance });
+        expectSameAsCpu({ ...elementwise(kernel, dtype, count, value), tolerance });
       }
     }
   });
@@ -84,15 +87,13 @@ describeKernels('CUDA elementwise kernels', () => {
   test('cover more elements than one grid has threads', () => {
     const count = largestGrid() * 256 + 5;
     tidy(() => {
-      const [expected, actual] = ['cpu', 'cuda'].map((on) =>
-        arange(0, count, { device: on }).neg(),
-      );
+      const [expected, actual] = ['cpu', gpu].map((on) => arange(0, count, { device: on }).neg());
       expect(actual.cpu().ne(expected).sum().item()).toBe(0);
     });
   });
 });
 
-describeKernels('CUDA copies', () => {
+describeEachGpuKernels('copies', () => {
   test.each(DTYPES)('cast %s to every dtype', (dtype) => {
     for (const target of DTYPES) {
       const operands = [
@@ -129,7 +130,7 @@ describeKernels('CUDA copies', () => {
   });
 });
 
-describeKernels('CUDA indexing', () => {
+describeEachGpuKernels('indexing', (gpu) => {
   const index = (dtype: DType, value = (place: number) => (place * 7) % 5) => ({
     dtype,
     shape: [2, 9],
@@ -162,15 +163,15 @@ describeKernels('CUDA indexing', () => {
       { kernel: 'gather', operands: [rows, source, indices] },
       { kernel: 'scatterAdd', operands: [source, rows, indices] },
     ]) {
-      expect(() => run(testCase, device('cuda:0'))).toThrow(
+      expect(() => run(testCase, gpu)).toThrow(
         `Index ${bad} is out of range for a dimension of size ${size}`,
       );
-      expect(() => cuda.synchronize()).not.toThrow();
+      expect(() => synchronize(gpu)).not.toThrow();
     }
   });
 });
 
-describeKernels('CUDA random numbers and optimizers', () => {
+describeEachGpuKernels('random numbers and optimizers', () => {
   test.each(FLOATS)('draw the same %s as the CPU', (dtype) => {
     for (const kernel of ['uniform', 'normal']) {
       for (const count of [1, 1024, 1027]) {
