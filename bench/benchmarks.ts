@@ -12,6 +12,7 @@ import { sharing } from './sharing';
 import { tracking } from './tracking';
 import { training } from './training';
 import { transfer } from './transfer';
+import { webGpu } from './webgpu';
 import { vision } from './vision';
 
 export const BENCHMARKS = [
@@ -27,6 +28,7 @@ export const BENCHMARKS = [
   training,
   extensions,
   sharing,
+  webGpu,
 ].flat();
 
 async function main(name: string): Promise<void> {
