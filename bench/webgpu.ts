@@ -1,4 +1,4 @@
-/** WebGPU against jax-js and tfjs, on the same Dawn and adapter. Each side reads its result back. */
+/** WebGPU against jax-js and tfjs, on the same Dawn and adapter. Each reads its result back. */
 import { execFileSync } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import path from 'node:path';

@@ -1,5 +1,5 @@
-// OUT = SOURCE, with each pair of elements turned by the angle whose COS and SIN are given. The batch
-// is the lines of `size` elements, and a thread takes one pair.
+// OUT = SOURCE, with each pair of elements turned by the angle whose COS and SIN are given. The
+// batch is the lines of `size` elements, and a thread takes one pair.
 #include "common/elements.wgsl"
 
 @compute @workgroup_size(GROUP_SIZE)

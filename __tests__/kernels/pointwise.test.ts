@@ -50,7 +50,7 @@ describeEachGpuKernels('elementwise kernels', (gpu) => {
 
   test.each(functions)('%s of every pair of special floats', (kernel) => {
     // WebGPU's products and quotients may take a subnormal number for 0.
-    const flushes = gpu.type === 'webgpu' && /mul|div|Backward/.test(kernel);
+    const flushes = String(gpu) === 'webgpu:0' && /mul|div|Backward/.test(kernel);
     const value = (place: number) => (flushes && special(place) === 1e-40 ? 1e-37 : special(place));
     for (const dtype of FLOATS) {
       for (const count of [400, 401]) {

@@ -1,6 +1,6 @@
 /**
- * On CUDA a thread, a warp or from 1,025 terms on a block makes each result. With few results and over
- * 32 terms for each thread, or with over 128 whatever the results, there are several passes.
+ * On CUDA a thread, a warp or from 1,025 terms on a block makes each result. With few results and
+ * over 32 terms for each thread, or with over 128 whatever the results, there are several passes.
  */
 import { randn, tidy, type DType } from 'module-device';
 import {

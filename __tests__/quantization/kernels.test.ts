@@ -9,7 +9,14 @@ import { addon } from '../../src/native/addon';
 import { backendFor } from '../../src/runtime/devices';
 import { expectClose, flatten } from '../support/close';
 import { describeEachDevice } from '../support/devices';
-import { describeKernels, FLOATS, run, TOLERANCE, type Case, type Spec } from '../support/kernels';
+import {
+  describeEachGpuKernels,
+  FLOATS,
+  run,
+  TOLERANCE,
+  type Case,
+  type Spec,
+} from '../support/kernels';
 import { BLOCK_BYTES, FORMATS, unpack } from './models';
 
 type Fixture = Record<QuantizationFormat, { packed: string; unpacked: string }> & {
@@ -138,8 +145,8 @@ describeEachDevice('a quantised layer', (target) => {
   });
 });
 
-describeKernels('packed products across tiles', () => {
-  testProducts(device('cuda:0'), [
+describeEachGpuKernels('packed products across tiles', (gpu) => {
+  testProducts(gpu, [
     [66, 64, 67],
     [8, 288, 11],
     [10, 32, 130],

@@ -1,13 +1,5 @@
 /** Launches one kernel on a GPU and on the CPU, with exactly the layouts asked for, and compares. */
-import {
-  cuda,
-  device,
-  tensor,
-  tidy,
-  webgpu,
-  type Device,
-  type AnyDType as DType,
-} from 'module-device';
+import { cuda, device, tensor, tidy, type Device, type AnyDType as DType } from 'module-device';
 import { simulateCuda } from 'module-device/testing';
 import type { KernelName } from '../../src/core/kernel-table';
 import { denseStrides, numelOf } from '../../src/core/shape';
@@ -15,7 +7,7 @@ import type { Constant, Operands, Scalars } from '../../src/runtime/launch';
 import type { WebGpuBackend } from '../../src/runtime/webgpu/backend';
 import { openWebGpu } from '../../src/runtime/webgpu/provider';
 import { launchFused } from '../../src/tensor/ops/composites';
-import { ON_THE_DRIVER } from './devices';
+import { describeWebGpu, ON_THE_DRIVER } from './devices';
 
 export interface Spec {
   dtype: DType;
@@ -67,22 +59,18 @@ export const webGpuQueue = () => (openWebGpu() as WebGpuBackend).queue;
 
 /** Its grids are kept narrow, so that a small launch takes several rows of workgroups. */
 export function describeWebGpuKernels(name: string, body: (gpu: Device) => void): void {
-  if (!webgpu.isAvailable()) {
-    test.skip(`${name}, on WebGPU`, () => undefined);
-    return;
-  }
-  describe(`${name}, on WebGPU`, () => {
-    const [outerGpu, { limits }] = [currentGpu, webGpuQueue()];
-    const { maxComputeWorkgroupsPerDimension } = limits;
+  describeWebGpu(name, (gpu) => {
+    let ownLimits: object;
     beforeAll(() => {
-      currentGpu = device('webgpu');
-      Object.assign(limits, { maxComputeWorkgroupsPerDimension: largestGrid() });
+      currentGpu = gpu;
+      ownLimits = { ...webGpuQueue().limits };
+      Object.assign(webGpuQueue().limits, { maxComputeWorkgroupsPerDimension: largestGrid() });
     });
     afterAll(() => {
-      currentGpu = outerGpu;
-      Object.assign(limits, { maxComputeWorkgroupsPerDimension });
+      currentGpu = device('cuda:0');
+      Object.assign(webGpuQueue().limits, ownLimits);
     });
-    body(device('webgpu'));
+    body(gpu);
   });
 }
 

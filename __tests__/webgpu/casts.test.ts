@@ -1,10 +1,10 @@
-/** WGSL has only 32-bit types, so casts are done on the bits. Here they are compared byte for byte. */
+/** WGSL has only 32-bit types, so casts are done on the bits. These compare every byte. */
 import { empty, tensorFromBytes, tidy, type AnyDType, type Device } from 'module-device';
 import { DTYPES, sizeOf } from '../../src/core/dtype';
 import { launch } from '../../src/runtime/launch';
 import { describeWebGpuKernels, expectSameAsCpu, fraction } from '../support/kernels';
 
-/** Words with runs of equal bits, among which are ties, carries, subnormals, infinities and NaNs. */
+/** Words with runs of equal bits, which include ties, carries, subnormals, infinities and NaNs. */
 function edgeWords(): number[] {
   const runs = new Set<number>();
   for (let high = 0; high < 32; high++) {

@@ -1,4 +1,4 @@
-/** What the WGSL kernels do in their own way. The cases that they share with CUDA's are in `kernels`. */
+/** What the WGSL kernels do their own way. __tests__/kernels has the cases that all GPUs share. */
 import { tensor, tidy, type AnyDType as DType, type Tensor } from 'module-device';
 import { expectClose } from '../support/close';
 import {
@@ -91,36 +91,7 @@ describeWebGpuKernels('tensors larger than a binding', () => {
   test.each(CASES)('$kernel', (testCase) => expectSameAsCpu(testCase));
 });
 
-describeWebGpuKernels('scans, sorts and scatters', (gpu) => {
-  test.each(['float32', 'bfloat16', 'int32', 'bool'] as const)('cumsum of %s', (dtype) => {
-    for (const shape of [
-      [2, 1, 3],
-      [3, 32, 1],
-      [2, 33, 5],
-      [2, 1100, 1],
-      [2, 0, 1],
-    ]) {
-      const total = dtype.includes('float') ? dtype : 'int64';
-      expectSameAsCpu({ kernel: 'cumsum', operands: [dense(total, shape), dense(dtype, shape)] });
-    }
-  });
-
-  test.each([
-    [1, 1],
-    [16, 16],
-    [17, 3],
-    [100, 100],
-    [1025, 40],
-  ])('argsort of %i keeps %i, with ties in order', (columns, k) => {
-    const tied = (at: number) => [NaN, -0, -Infinity][at % 23] ?? smallWhole(at) * 2 ** 33;
-    for (const dtype of ['float32', 'int64'] as const) {
-      const operands = [dense('int64', [2, k]), dense(dtype, [2, columns], tied)];
-      for (const descending of [0, 1]) {
-        expectSameAsCpu({ kernel: 'argsort', operands, scalars: [descending] });
-      }
-    }
-  });
-
+describeWebGpuKernels('duplicate indices', (gpu) => {
   test.each(['uint8', 'float32', 'int64'] as const)('one whole %s wins a scatter', (dtype) => {
     const values = Array.from({ length: 4000 }, (_, at) => [1, 2, -4, 2 ** 40 + 8][at % 4]);
     tidy(() => {

@@ -1,4 +1,5 @@
-// Times another library on WebGPU for bench/webgpu.ts, and prints the seconds of each round as JSON.
+// Times another library on WebGPU for bench/webgpu.ts, and prints the seconds of each round as
+// JSON.
 const { performance } = require('node:perf_hooks');
 const { findDawn } = require('../../dist/runtime/webgpu/package');
 

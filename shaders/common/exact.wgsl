@@ -1,5 +1,5 @@
-// Floating point done with integers, for results that must have the CPU's bits. WGSL has no float64,
-// its `fma` may round twice, and its division and square root are off by a few units.
+// Floating point done with integers, for results that must have the CPU's bits. WGSL has no
+// float64, its `fma` may round twice, and its division and square root are off by a few units.
 #include "common/float_bits.wgsl"
 #include "common/int64.wgsl"
 

@@ -1,5 +1,5 @@
-// The 16- and 8-bit floats, to and from the bits of a float32, as in addon/kernels/cast.h. Not every
-// adapter has f16, and `pack2x16float` leaves rounding and overflow to the GPU.
+// The 16- and 8-bit floats, to and from the bits of a float32, as in addon/kernels/cast.h. Not
+// every adapter has f16, and `pack2x16float` leaves rounding and overflow to the GPU.
 #include "common/float_bits.wgsl"
 
 // float16 keeps 13 fewer bits of mantissa than float32, and its exponent's bias is 112 less.

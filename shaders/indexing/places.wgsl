@@ -1,5 +1,5 @@
-// Gather and scatter move elements between a LIST [outer, n, inner] and a TABLE [outer, size, inner],
-// by an INDEX [outer, n]. There is a thread for each element of the list.
+// Gather and scatter move elements between a LIST [outer, n, inner] and a TABLE
+// [outer, size, inner], by an INDEX [outer, n]. There is a thread for each element of the list.
 #include "common/elements.wgsl"
 
 struct Places {

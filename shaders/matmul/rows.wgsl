@@ -1,5 +1,5 @@
-// OUT [m, n] = A [m, k] B [k, n] + ADDEND, for few rows, where the time goes in reading B. A workgroup
-// makes COLUMNS results of one row, and LANES threads share the sum for each.
+// OUT [m, n] = A [m, k] B [k, n] + ADDEND, for few rows, where the time goes in reading B. A
+// workgroup makes COLUMNS results of one row, and LANES threads share the sum for each.
 #include "common/$values.wgsl"
 #include "$weights.wgsl"
 

@@ -1,5 +1,5 @@
-// OUT [m, n] = A [m, k] B [k, n] + ADDEND, for floats. A workgroup of 8 by 8 threads makes a tile of
-// 64 by 64 results, from slices of A and B that pass through workgroup memory. Each thread keeps
+// OUT [m, n] = A [m, k] B [k, n] + ADDEND, for floats. A workgroup of 8 by 8 threads makes a tile
+// of 64 by 64 results, from slices of A and B that pass through workgroup memory. Each thread keeps
 // four blocks of 4 by 4 sums in registers, and so does 64 multiplications for 4 loads.
 #include "common/float.wgsl"
 #include "$weights.wgsl"

@@ -1,5 +1,5 @@
-// OUT = SOURCE, normalised by the STATISTICS of its row, and then scaled and shifted by any WEIGHT and
-// BIAS.
+// OUT = SOURCE, normalised by the STATISTICS of its row, and then scaled and shifted by any WEIGHT
+// and BIAS.
 #include "normalize/$norm.wgsl"
 
 @compute @workgroup_size(GROUP_SIZE)

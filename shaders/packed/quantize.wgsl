@@ -1,5 +1,5 @@
-// OUT = SOURCE, packed, with the bytes that `quantizeBlock` of addon/kernels/quantization.h gives. A
-// thread packs one block.
+// OUT = SOURCE, packed, with the bytes that `quantizeBlock` of addon/kernels/quantization.h gives.
+// A thread packs one block.
 #include "common/exact.wgsl"
 #include "packed/blocks.wgsl"
 

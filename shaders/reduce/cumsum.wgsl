@@ -1,5 +1,5 @@
-// Running sums of SOURCE [outer, length, inner]. A thread takes one chunk of a line, and starts from
-// the sum of those before it, which it finds in the running TOTALS [outer, chunks, inner].
+// Running sums of SOURCE [outer, length, inner]. A thread takes one chunk of a line, and starts
+// from the sum of those before it, which it finds in the running TOTALS [outer, chunks, inner].
 #include "common/$values.wgsl"
 
 @compute @workgroup_size(GROUP_SIZE)
