@@ -1,10 +1,19 @@
-import { cat, stack, type SortOptions, type Tensor, type TopkOptions } from 'module-device';
+import {
+  cat,
+  stack,
+  type SortOptions,
+  type Tensor,
+  type TopkOptions,
+  type ValuesAndIndices,
+} from 'module-device';
 import { describeFixtures } from '../support/fixtures';
 
+const both = ({ values, indices }: ValuesAndIndices) => [values, indices];
+
 describeFixtures('sorting, picking, padding and joining', 'selection.json', {
-  sort: (x: Tensor, dim?: number, options?: SortOptions) => Object.values(x.sort(dim, options)),
+  sort: (x: Tensor, dim?: number, options?: SortOptions) => both(x.sort(dim, options)),
   topk: (x: Tensor, k: number, dim?: number, options?: TopkOptions) =>
-    Object.values(x.topk(k, dim, options)),
+    both(x.topk(k, dim, options)),
   stack: (dim: number, ...parts: Tensor[]) => stack(parts, dim),
   split: (x: Tensor, size: number, dim?: number) => {
     const pieces = x.split(size, dim);

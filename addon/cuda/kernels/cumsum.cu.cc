@@ -113,7 +113,7 @@ MD_DECLARE_PTX(cumsum)
 namespace {
 
 // A shorter part would not pay for the second pass.
-constexpr int64_t kShortestPart = 4 * kBlockThreads;
+constexpr int64_t kShortestPart = int64_t{4} * kBlockThreads;
 
 // Where neighbouring lines are neighbours in memory, a thread to each reads best, if there are
 // enough of them.

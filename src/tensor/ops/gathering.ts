@@ -127,7 +127,8 @@ export function gather(x: View, dim: number, index: View, tape?: Tape): View {
 }
 
 function checkSource(x: View, index: View, source: Value): void {
-  if (typeof source === 'number') return checkOperandFits('scatter', source, x.dtype);
+  checkOperandFits('scatter', source, x.dtype);
+  if (typeof source === 'number') return;
   checkSameDType('scatter', x, source);
   if (index.numel === 0 || fitsIn(index, source.shape)) return;
   const advice = 'Give the source as many dimensions as the index, and at least its size in each.';
