@@ -17,6 +17,7 @@ import {
   zeros,
   type TensorOptions,
 } from 'module-device';
+import { hostBackend } from '../../src/runtime/backend';
 import { expectClose } from '../support/close';
 import { describeEachDevice, describeEachGpu } from '../support/devices';
 import { useFolder } from '../support/files';
@@ -80,7 +81,9 @@ test('a batch whose windows are unfolded in parts gives what its images give one
     return [layer.weight, ...images].map(({ grad }) => grad?.clone());
   };
   for (const image of images) image.requiresGrad = true;
+  const lacksKernel = jest.spyOn(hostBackend, 'supports').mockReturnValue(false);
   const together = gradientsAfter(() => layer.forward(cat(images, 0)).pow(2).sum().backward());
+  lacksKernel.mockRestore();
   const apart = gradientsAfter(() => {
     for (const image of images) layer.forward(image).pow(2).sum().backward();
   });

@@ -32,7 +32,8 @@ describe('a back end', () => {
 
   test.each(['cpu', 'cuda'])('on %s reports its kernels and their dtypes', (name) => {
     const backend = backendFor(device(name));
-    expect(FUSED_KERNELS.filter((kernel) => !backend.supports(kernel, 'bfloat16'))).toEqual([]);
+    const lacking = FUSED_KERNELS.filter((kernel) => !backend.supports(kernel, 'bfloat16'));
+    expect(lacking).toEqual(name === 'cuda' ? ['convolve'] : []);
     expect(backend.supports('matmul', 'int64')).toBe(true);
     expect(backend.supports('copy', 'float8_e5m2')).toBe(true);
     expect(backend.supports('softmax', 'int32')).toBe(false);
@@ -110,6 +111,14 @@ function casesOf(kernel: string, dtype: (typeof FLOATS)[number]): Omit<Case, 'ke
         const mask: Spec = { dtype: 'bool', shape: bias.shape };
         return { operands: [out, query, key, key, mask, bias], scalars: [0.1, 1] };
       });
+    case 'convolve': {
+      const [out, weight, windows] = [
+        [2, 2, 3, 2, 9],
+        [2, 3, 2, 1, 2],
+        [2, 2, 2, 1, 2, 2, 9],
+      ].map((shape) => ({ ...gradient, shape }));
+      return [{ operands: [out, weight, windows] }];
+    }
     case 'sgd':
       return [
         { operands: [special, gradient, undefined], scalars: [0.1, 0, 0] },

@@ -11,27 +11,47 @@
 namespace md::cpu {
 namespace {
 
-constexpr int64_t kPackedDepth = 512;
+// A tile's rows of `a`, at this depth, stay in the level 1 cache.
+constexpr int64_t kPackedDepth = 768;
 
 // The rows of `a` that are made float32 and contiguous at a time, when they are not so already.
 constexpr int64_t kStagedRows = 48;
 
 // The rows of a half-precision result that are kept in float32 until their sums are complete.
-constexpr int64_t kHalfRows = 480;
+constexpr int64_t kHalfRows = 528;
 
 // The size of the fewest equal parts of `total` that are about `limit` or less.
 int64_t evenPart(int64_t total, int64_t limit, int64_t multiple) {
   return total <= limit ? total : roundUp(divideUp(total, divideUp(total, limit)), multiple);
 }
 
-// Writes the product to `sums`, in float32. `packed` and `staged` are working memory.
-void sumPacked(const Loops& loops, const Product& product, const float* bias, float* sums,
-               int64_t sumsStride, int64_t depthStep, float* packed, float* staged) {
-  const bool direct = product.dtype() == DType::kFloat32 && product.a.columnStride == 1;
+void packFrom(const Loops& loops, float* packed, const Product& product, int64_t k, int64_t depth) {
+  const auto [rows, columns] = product.bOffsets;
+  if (rows == nullptr) {
+    loops.pack(packed, product.b.from(k, 0), depth, product.columns);
+  } else {
+    loops.gather(packed, product.b.data, product.dtype(), {rows + k, columns}, depth,
+                 product.columns);
+  }
+}
+
+// The working memory of sumPacked.
+struct Buffers {
+  float* packed;
+  float* staged;
+  float* sums;  // The result itself, if that is float32.
+  int64_t sumsStride;
+};
+
+void sumPacked(const Loops& loops, const Product& product, const float* bias, int64_t depthStep,
+               const Buffers& buffers) {
+  const auto [packed, staged, sums, sumsStride] = buffers;
+  const bool halves = product.dtype() != DType::kFloat32;
+  const bool direct = !halves && product.a.columnStride == 1;
   const int64_t rowStep = direct ? product.rows : kStagedRows;
   for (int64_t k = 0; k < product.depth; k += depthStep) {
     const int64_t depth = std::min(depthStep, product.depth - k);
-    loops.pack(packed, product.b.from(k, 0), depth, product.columns);
+    packFrom(loops, packed, product, k, depth);
     for (int64_t row = 0; row < product.rows; row += rowStep) {
       const int64_t rows = std::min(rowStep, product.rows - row);
       Matrix a = product.a.from(row, k);
@@ -39,9 +59,13 @@ void sumPacked(const Loops& loops, const Product& product, const float* bias, fl
         loops.copyMatrix(staged, depth, a, rows, depth);
         a = {staged, DType::kFloat32, depth, 1};
       }
-      float* out = sums + row * sumsStride;
+      // Sums that are finished in one step need not outlast it, and can stay in the cache.
+      float* out = halves && depth == product.depth ? sums : sums + row * sumsStride;
       loops.multiply({out, sumsStride, static_cast<const float*>(a.data), a.rowStride, packed, 0,
                       k == 0 ? bias : out, k == 0 ? 0 : sumsStride, rows, product.columns, depth});
+      if (halves && k + depth == product.depth) {
+        product.block(row, 0, rows, product.columns).store(out, sumsStride);
+      }
     }
   }
 }
@@ -56,7 +80,8 @@ Product Product::block(int64_t row, int64_t column, int64_t height, int64_t widt
           bias == nullptr ? nullptr : advance(bias, dtype(), column),
           std::min(height, rows - row),
           std::min(width, columns - column),
-          depth};
+          depth,
+          {bOffsets.rows, bOffsets.rows == nullptr ? nullptr : bOffsets.columns + column}};
 }
 
 void Product::store(const float* sums, int64_t stride) const {
@@ -84,13 +109,9 @@ void multiplyPacked(const Loops& loops, const Product& product) {
       const float* bias = block.bias == nullptr
                               ? nullptr
                               : readFloats(biasBuffer, block.bias, block.dtype(), block.columns);
-      if (halves) {
-        sumPacked(loops, block, bias, sums, width, depth, packed, staged);
-        block.store(sums, width);
-      } else {
-        auto* out = static_cast<float*>(block.out);
-        sumPacked(loops, block, bias, out, block.outStride, depth, packed, staged);
-      }
+      const Buffers buffers{packed, staged, halves ? sums : static_cast<float*>(block.out),
+                            halves ? width : block.outStride};
+      sumPacked(loops, block, bias, depth, buffers);
     }
   }
 }
@@ -111,7 +132,7 @@ void multiplyShort(const Loops& loops, const Product& product) {
     const Product block = product.block(0, column, product.rows, width);
     const Product flipped{sums,    stride,        block.b.transposed(), block.a.transposed(),
                           nullptr, block.columns, block.rows,           block.depth};
-    sumPacked(loops, flipped, nullptr, sums, stride, depth, packed, nullptr);
+    sumPacked(loops, flipped, nullptr, depth, {packed, nullptr, sums, stride});
     loops.copyMatrix(static_cast<float*>(block.out), block.outStride,
                      {sums, DType::kFloat32, 1, stride}, block.rows, block.columns);
     for (int64_t row = 0; block.bias != nullptr && row < block.rows; ++row) {

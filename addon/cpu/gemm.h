@@ -1,9 +1,11 @@
 // The ways to multiply two float matrices. matmul.cc chooses among them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "cpu/loops.h"
+#include "cpu/thread_pool.h"
 
 namespace md::cpu {
 
@@ -17,6 +19,7 @@ struct Product {
   int64_t rows;
   int64_t columns;
   int64_t depth;
+  Offsets bOffsets = {};  // If set, in place of the strides of `b`. Only multiplyPacked takes them.
 
   DType dtype() const { return a.dtype; }
 
@@ -30,6 +33,25 @@ struct Product {
   // Casts finished sums into `out`.
   void store(const float* sums, int64_t stride) const;
 };
+
+// The fewest multiplications worth handing to another thread.
+constexpr double kProductGrain = 131072;
+
+// Rows are shared among threads in multiples of this, which every tile's height divides.
+constexpr int64_t kRowMultiple = 24;
+
+struct Range {
+  int64_t first;
+  int64_t count;
+};
+
+// Share number `index` of `total`, when that is cut at multiples into `shares` that differ by at
+// most one multiple. None is empty if there are as many multiples as shares.
+inline Range evenShare(int64_t total, int64_t multiple, int64_t shares, int64_t index) {
+  const int64_t units = divideUp(total, multiple);
+  const int64_t first = units * index / shares * multiple;
+  return {first, std::min(units * (index + 1) / shares * multiple, total) - first};
+}
 
 // For all of these, no size is 0. All but the last run on the calling thread.
 

@@ -33,6 +33,12 @@ struct Matrix {
   Matrix transposed() const { return {data, dtype, columnStride, rowStride}; }
 };
 
+// Lays out a matrix that strides cannot: element (i, j) is rows[i] + columns[j] elements in.
+struct Offsets {
+  const int64_t* rows = nullptr;
+  const int64_t* columns = nullptr;
+};
+
 // out[rows, columns] = a[rows, depth] b[depth, columns] + addend.
 struct BlockProduct {
   float* out;
@@ -121,6 +127,9 @@ struct Loops {
                      int64_t columns);
   // Needs room for `depth` times `columns`, rounded up to kMaxLanes.
   void (*pack)(float* packed, const Matrix& b, int64_t depth, int64_t columns);
+  // As `pack`.
+  void (*gather)(float* packed, const void* b, DType dtype, Offsets offsets, int64_t depth,
+                 int64_t columns);
   void (*multiply)(const BlockProduct& product);
   RowLoop dotColumns;   // For contiguous columns in `b`.
   RowLoop combineRows;  // For contiguous rows.
@@ -130,6 +139,17 @@ struct Loops {
   // For a few rows, and for many.
   void (*dotQuantized)(const QuantizedProduct& product);
   void (*multiplyQuantized)(const QuantizedProduct& product, float* scratch);
+
+  // For winograd.cc. Each `width` is whole vectors, and each side with a planeStride is 16 planes.
+  // From [channels, 3, 3, width] to planes of [channels, width].
+  void (*transformFilters)(float* out, int64_t planeStride, const float* in, int64_t channels,
+                           int64_t width);
+  // From four rows of [2 * tiles + 2, width] to planes of [tiles, width].
+  void (*transformPatches)(float* out, int64_t planeStride, const float* in, int64_t rowStride,
+                           int64_t tiles, int64_t width);
+  // From planes of [tiles, width] to [2, columns, width].
+  void (*transformSums)(float* out, int64_t columns, const float* in, int64_t planeStride,
+                        int64_t width);
 
   // Each writes `blocks` whole random blocks, starting with number `first`.
   void (*uniform)(float* out, uint64_t seed, uint64_t draw, int64_t first, int64_t blocks,

@@ -11,9 +11,6 @@
 namespace md::cpu {
 namespace {
 
-// The fewest multiplications worth handing to another thread.
-constexpr double kProductGrain = 131072;
-
 template <typename T>
 void multiplyIntegers(const Loops& /*loops*/, const Product& product) {
   const auto* a = static_cast<const T*>(product.a.data);
@@ -62,7 +59,9 @@ Method chooseMethod(const Loops& loops, const Product& product) {
   if (wide && product.rows <= kUnpackedRows && denseRows && product.a.columnStride == 1) {
     return {multiplyUnpacked, loops.panelWidth, 1};
   }
-  return {multiplyPacked, loops.panelWidth, 4};
+  // Any other `a` is copied again by each task.
+  const bool direct = product.dtype() == DType::kFloat32 && product.a.columnStride == 1;
+  return {multiplyPacked, loops.panelWidth, direct ? 4 : 1};
 }
 
 bool dividesByDepth(const Product& product) {
@@ -108,19 +107,18 @@ void transposeColumn(Product& product, Layout<3>& batch) {
   std::swap_ranges(batch.strides[1], batch.strides[1] + batch.rank, batch.strides[2]);
 }
 
+// The result as a grid of tasks.
 struct Tiling {
-  int64_t height;
-  int64_t width;
+  int64_t down;
+  int64_t across;
 };
 
 // Columns are divided first, so that no two threads pack the same part of `b`.
 Tiling divide(const Product& product, const Method& method, int64_t parts) {
-  constexpr int64_t kRowMultiple = 24;
   constexpr int64_t kFewestRows = 4 * kRowMultiple;
-  if (parts <= 1) return {product.rows, product.columns};
-  const int64_t width = roundUp(divideUp(product.columns, parts), method.columnMultiple);
-  const int64_t rowParts = parts / divideUp(product.columns, width);
-  return {std::max(roundUp(divideUp(product.rows, rowParts), kRowMultiple), kFewestRows), width};
+  if (parts <= 1) return {1, 1};
+  const int64_t across = std::min(parts, divideUp(product.columns, method.columnMultiple));
+  return {std::min(parts / across, divideUp(product.rows, kFewestRows)), across};
 }
 
 void matmul(const Launch& launch) {
@@ -147,8 +145,7 @@ void matmul(const Launch& launch) {
   const int64_t wanted = threads == 1 ? 1 : divideUp(threads * method.tasksPerThread, batch.count);
   const auto parts = static_cast<int64_t>(std::min(static_cast<double>(wanted), grains));
   const Tiling tiling = divide(first, method, parts);
-  const int64_t down = divideUp(first.rows, tiling.height);
-  const int64_t tiles = down * divideUp(first.columns, tiling.width);
+  const int64_t tiles = tiling.down * tiling.across;
   const int64_t grain = grains >= 1 ? 1 : static_cast<int64_t>(std::min(1 / grains, 64.0));
 
   parallelFor(batch.count * tiles, grain, [&](int64_t begin, int64_t end) {
@@ -158,9 +155,10 @@ void matmul(const Launch& launch) {
       product.out = advance(first.out, out.dtype, at[0]);
       product.a.data = advance(first.a.data, out.dtype, at[1]);
       product.b.data = advance(first.b.data, out.dtype, at[2]);
-      const int64_t row = task % tiles % down * tiling.height;
-      const int64_t column = task % tiles / down * tiling.width;
-      method.multiply(inner, product.block(row, column, tiling.height, tiling.width));
+      const Range rows = evenShare(first.rows, kRowMultiple, tiling.down, task % tiling.down);
+      const Range columns = evenShare(first.columns, method.columnMultiple, tiling.across,
+                                      task % tiles / tiling.down);
+      method.multiply(inner, product.block(rows.first, columns.first, rows.count, columns.count));
     }
   });
 }

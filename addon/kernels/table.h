@@ -72,6 +72,10 @@
     "bias[batch heads group queries keys] strided float optional", "scale, causal whole")          \
   X(Matmul, "matmul", kNumbers,                                                                    \
     "out[... m n], a[... m k] strided, b[... k n] strided, bias[n] optional", "")                  \
+  /* Each filter's dot product with each window, which is a view of the padded images. */          \
+  X(Convolve, "convolve", kFloats,                                                                 \
+    "out[batch groups filters rows columns], weight[groups filters channels+ height+ width+], "    \
+    "windows[batch groups channels height width rows columns] strided", "")                        \
   /* out[o, j, i] = source[o, index[o, j], i]. */                                                  \
   X(Gather, "gather", kAny,                                                                        \
     "out[outer n inner], source[outer size inner] strided, index[outer n] strided index", "")      \

@@ -70,6 +70,7 @@ export interface KernelOperands<View, Constant> extends ElementwiseOperands<View
     bias: View | undefined,
   ];
   matmul: readonly [out: View, a: View, b: View, bias: View | undefined];
+  convolve: readonly [out: View, weight: View, windows: View];
   gather: readonly [out: View, source: View, index: View];
   scatterAdd: readonly [out: View, source: View, index: View];
   scatter: readonly [out: View, source: View, index: View];

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kLanes = 8;
 constexpr int kPanelVectors = 2;
-constexpr int64_t kPackFloats = int64_t{48} * 1024;
+constexpr int64_t kPackFloats = int64_t{64} * 1024;
 using Vector = float __attribute__((vector_size(32)));
 
 MD_INLINE __m256i firstLanes(int64_t count) {
@@ -43,6 +43,28 @@ MD_INLINE void interleave(Vector a, Vector b, Vector& low, Vector& high) {
   const __m256 odd = _mm256_unpackhi_ps(a, b);
   low = _mm256_permute2f128_ps(even, odd, 0x20);
   high = _mm256_permute2f128_ps(even, odd, 0x31);
+}
+
+// Half the shuffles of the general form, since only its last round crosses the halves of a
+// register.
+MD_INLINE void transpose(Vector (&rows)[kLanes]) {
+  Vector quads[kLanes];
+  MD_UNROLL
+  for (int i = 0; i < kLanes; i += 4) {
+    const __m256 lowA = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
+    const __m256 highA = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
+    const __m256 lowB = _mm256_unpacklo_ps(rows[i + 2], rows[i + 3]);
+    const __m256 highB = _mm256_unpackhi_ps(rows[i + 2], rows[i + 3]);
+    quads[i] = _mm256_shuffle_ps(lowA, lowB, 0x44);
+    quads[i + 1] = _mm256_shuffle_ps(lowA, lowB, 0xEE);
+    quads[i + 2] = _mm256_shuffle_ps(highA, highB, 0x44);
+    quads[i + 3] = _mm256_shuffle_ps(highA, highB, 0xEE);
+  }
+  MD_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    rows[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
+    rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
+  }
 }
 
 using Integers = int32_t __attribute__((vector_size(32)));

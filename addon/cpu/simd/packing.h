@@ -96,5 +96,50 @@ inline void pack(float* packed, const Matrix& b, int64_t depth, int64_t columns)
   }
 }
 
+// Writes one vector of each row of a panel, from `count` columns.
+template <typename Stored>
+void gatherVectors(float* out, int64_t outStride, const Stored* in, const int64_t* rowOffsets,
+                   const int64_t* columnOffsets, int64_t depth, int64_t count) {
+  // Lanes past the last column repeat it. Their sums are never stored.
+  int64_t offsets[kLanes];
+  bool contiguous = true;
+  for (int64_t lane = 0; lane < kLanes; ++lane) {
+    offsets[lane] = columnOffsets[std::min(lane, count - 1)];
+    contiguous = contiguous && offsets[lane] == offsets[0] + lane;
+  }
+  if (contiguous) {
+    for (int64_t k = 0; k < depth; ++k)
+      store(out + k * outStride, load(in + rowOffsets[k] + offsets[0]));
+    return;
+  }
+  for (int64_t k = 0; k < depth; ++k) {
+    const Stored* row = in + rowOffsets[k];
+    Stored lanes[kLanes];
+    MD_UNROLL
+    for (int64_t lane = 0; lane < kLanes; ++lane)
+      lanes[lane] = row[offsets[lane]];
+    store(out + k * outStride, load(lanes));
+  }
+}
+
+template <typename Stored>
+void gatherStored(float* packed, const void* data, Offsets offsets, int64_t depth,
+                  int64_t columns) {
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    const int64_t panel = column - column % kPanelWidth;
+    const int64_t stride = roundUp(std::min(kPanelWidth, columns - panel), kLanes);
+    gatherVectors(packed + panel * depth + (column - panel), stride,
+                  static_cast<const Stored*>(data), offsets.rows, offsets.columns + column, depth,
+                  columns - column);
+  }
+}
+
+inline void gather(float* packed, const void* data, DType dtype, Offsets offsets, int64_t depth,
+                   int64_t columns) {
+  if (dtype == DType::kFloat32) gatherStored<float>(packed, data, offsets, depth, columns);
+  if (dtype == DType::kFloat16) gatherStored<Half>(packed, data, offsets, depth, columns);
+  if (dtype == DType::kBFloat16) gatherStored<BFloat16>(packed, data, offsets, depth, columns);
+}
+
 }  // namespace
 }  // namespace md::cpu

@@ -7,14 +7,16 @@
 #include "cpu/simd/products.h"
 #include "cpu/simd/quantized.h"
 #include "cpu/simd/rows.h"
+#include "cpu/simd/winograd.h"
 
 #define MD_MAP_LOOP(Name, ...) mapFloats<md::Name##Row>,
 
 // The members of Loops, in order.
-#define MD_LOOPS(name)                                                                           \
-  {                                                                                              \
-    name, kPanelWidth, kPackFloats, {MD_ELEMENTWISE(MD_MAP_LOOP)}, choose, widenHalves,          \
-        narrowToHalves, sum, max, softmax, logSoftmax, layerNorm, rmsNorm, multiplyPanel,        \
-        softmaxPanel, exponentiate, rotate, copyMatrix, pack, multiply, dotColumns, combineRows, \
-        roundBlocks, dotQuantized, multiplyQuantized, uniform, normal, sgd, adamW                \
+#define MD_LOOPS(name)                                                                      \
+  {                                                                                         \
+    name, kPanelWidth, kPackFloats, {MD_ELEMENTWISE(MD_MAP_LOOP)}, choose, widenHalves,     \
+        narrowToHalves, sum, max, softmax, logSoftmax, layerNorm, rmsNorm, multiplyPanel,   \
+        softmaxPanel, exponentiate, rotate, copyMatrix, pack, gather, multiply, dotColumns, \
+        combineRows, roundBlocks, dotQuantized, multiplyQuantized, transformFilters,        \
+        transformPatches, transformSums, uniform, normal, sgd, adamW                        \
   }

@@ -73,7 +73,9 @@ MD_INLINE float largestLane(Vector value) {
   return value[0];
 }
 
-// Interleaving the upper half of the rows with the lower, log2(kLanes) times, transposes them.
+// Interleaving the upper half of the rows with the lower, log2(kLanes) times, transposes them. As a
+// template, it gives way to an instruction set's own.
+template <typename = void>
 MD_INLINE void transpose(Vector (&rows)[kLanes]) {
   MD_UNROLL
   for (int64_t width = kLanes; width > 1; width /= 2) {

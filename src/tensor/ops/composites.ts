@@ -7,6 +7,7 @@ import { launch, type Operands, type Scalars } from '../../runtime/launch';
 import { withTemporaries } from '../../runtime/scope';
 import { View } from '../../runtime/view';
 import { attention, rotary } from './attention-composites';
+import { convolve } from './convolution-composite';
 import { add, cast, choose, compare, div, filled, map, mul, reduce, sub } from './kernels';
 
 type Composite<Name extends KernelName> = (
@@ -109,6 +110,7 @@ const COMPOSITES: { [Name in KernelName]?: Composite<Name> } = {
 
   rotary,
   attention,
+  convolve,
 
   sgd([parameter, gradient, velocity], [learningRate, momentum, weightDecay]) {
     const values = widen(parameter);

@@ -1,13 +1,14 @@
 /** Convolution as a product of the filters with a matrix that has a column for each window. */
 import { numelOf, sameShape, showShape, type Shape } from '../../core/shape';
 import { asDense, launch } from '../../runtime/launch';
-import { withTemporaries } from '../../runtime/scope';
 import { View } from '../../runtime/view';
 import type { Tape } from '../autograd/graph';
+import { launchFused } from './composites';
+import { inParts } from './convolution-composite';
 import { cast, filled, reshaped, sumToShape } from './kernels';
 import { matmul } from './matmul';
 import { checkFloats, checkSameDType } from './promotion';
-import { broadcastTo, narrow, shapeError, swapDims } from './shapes';
+import { broadcastTo, shapeError, swapDims } from './shapes';
 import { addToWindows, imagesShape, interior, outputSize, pad, paddedZeros } from './windows';
 import { checkWindowFits, resultShape, windowsOf, type Sliding } from './windows';
 
@@ -17,25 +18,12 @@ export interface Convolution extends Sliding {
   readonly groups: number;
 }
 
-/** The most elements of windows that are copied out at once, unless one image has more. */
-const MOST_UNFOLDED = 2 ** 24;
-
-/** Takes a batch a few images at a time. `part` narrows any view with that batch to those. */
-function inParts(windowsShape: Shape, action: (part: (whole: View) => View) => void): void {
-  const [batch, ...perImage] = windowsShape;
-  const step = Math.max(1, Math.floor(MOST_UNFOLDED / numelOf(perImage)));
-  for (let first = 0; first < batch; first += step) {
-    const count = Math.min(step, batch - first);
-    withTemporaries(() => action((whole) => narrow(whole, 0, first, count)));
-  }
-}
-
-/** `[batch, channels, ...]` as `[batch, groups, channels of a group, ...]`. */
-function inGroups(x: View, groups: number): View {
-  const size = x.shape[1] / groups;
+/** Splits a dimension of channels in two: the groups, and the channels of each. */
+function inGroups(x: View, dim: number, groups: number): View {
+  const size = x.shape[dim] / groups;
   return x.with(
-    x.shape.toSpliced(1, 1, groups, size),
-    x.strides.toSpliced(1, 0, size * x.strides[1]),
+    x.shape.toSpliced(dim, 1, groups, size),
+    x.strides.toSpliced(dim, 0, size * x.strides[dim]),
   );
 }
 
@@ -48,18 +36,6 @@ function filtersOf(weight: View, groups: number): View {
 function asMatrices(images: View, groups: number): View {
   const [batch, channels, height, width] = images.shape;
   return reshaped(images, [batch, groups, channels / groups, height * width]);
-}
-
-function multiplyUnfolded(result: View, filters: View, windows: View, bias?: View): void {
-  const [groups, , depth] = filters.shape;
-  inParts(windows.shape, (part) => {
-    const out = asMatrices(part(result), groups);
-    const [batch, , , pixels] = out.shape;
-    const columns = reshaped(part(windows), [batch, groups, depth, pixels]);
-    launch('matmul', [out, broadcastTo(filters, [batch, ...filters.shape]), columns, undefined]);
-  });
-  if (!bias) return;
-  launch('add', [result, result, broadcastTo(reshaped(bias, [bias.numel, 1, 1]), result.shape)]);
 }
 
 function inputGradient(g: View, weight: View, shape: Shape, settings: Convolution): View {
@@ -137,7 +113,14 @@ export function convolution(
   const images = reshaped(x, inShape);
   const result = View.allocate(x.backend, x.dtype, outShape);
   const windows = windowsOf(pad(images, settings, 0), settings);
-  multiplyUnfolded(result, filtersOf(weight, groups), windows, bias);
+  launchFused('convolve', [
+    inGroups(result, 1, groups),
+    inGroups(asDense(weight).with([...weight.shape.slice(0, 2), ...settings.kernel]), 0, groups),
+    inGroups(windows, 1, groups),
+  ]);
+  if (bias) {
+    launch('add', [result, result, broadcastTo(reshaped(bias, [bias.numel, 1, 1]), outShape)]);
+  }
 
   tape?.define(0, [weight], (g) =>
     reshaped(inputGradient(reshaped(g, outShape), weight, inShape, settings), x.shape),
