@@ -17,8 +17,8 @@ function run(command) {
 
 // Nothing of an earlier build may reach the package.
 fs.rmSync(path.join(root, 'prebuilds'), { recursive: true, force: true });
-fs.rmSync(path.join(root, 'dist'), { recursive: true, force: true });
 run('node scripts/cross-build');
+fs.rmSync(path.join(root, 'dist'), { recursive: true, force: true });
 fs.mkdirSync(path.dirname(tarball), { recursive: true });
 // This compiles the TypeScript too, through the `prepare` script.
 run(`npm pack --silent --pack-destination "${path.dirname(tarball)}"`);

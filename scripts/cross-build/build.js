@@ -15,10 +15,14 @@ const root = path.join(__dirname, '..', '..');
 const INCLUDE_FOLDERS = [
   path.join(root, 'addon'),
   path.dirname(require.resolve('node-addon-api')),
-  path.resolve(fs.realpathSync(process.execPath), '..', '..', 'include', 'node'),
+  require('node-api-headers').include_dir,
 ];
 
 const COMPILE_FLAGS = ['-fPIC', '-g0', '-ffunction-sections', '-fdata-sections'];
+
+// Most of the time that Clang spends on a small file goes to these.
+const STANDARD_HEADERS = `algorithm array atomic chrono cmath condition_variable cstring deque
+  functional limits map memory mutex optional stdexcept string thread unordered_map vector`;
 
 let freeCores = os.availableParallelism();
 const waitingForCore = [];
@@ -69,12 +73,36 @@ function windowsImportsSource() {
   return cached('imports.cc', [text], (output) => fs.writeFileSync(output, text));
 }
 
-function compile(source, flags, target) {
-  const texts = textWithHeaders(path.resolve(root, source), INCLUDE_FOLDERS);
-  const includes = INCLUDE_FOLDERS.map((folder) => `-I${folder}`);
-  return cached(`${path.basename(source)}.o`, [...target.identity, ...flags, ...texts], (output) =>
-    run([...target.compiler, ...flags, ...includes, '-c', source, '-o', output]),
+/** The flags with which Clang reads the standard headers precompiled. */
+async function precompileHeaders(flags, target) {
+  const text = STANDARD_HEADERS.replace(/(\w+)\s*/g, '#include <$1>\n');
+  const header = await cached('standard.hh', [text], (output) => fs.writeFileSync(output, text));
+  const asHeader = ['-Xclang', '-fno-pch-timestamp', '-x', 'c++-header'];
+  const precompiled = await cached(
+    'standard.pch',
+    [target.compiler[0], ...target.identity, ...flags, header],
+    (output) => run([...target.compiler, ...flags, ...asHeader, header, '-o', output]),
   );
+  return ['-include-pch', precompiled];
+}
+
+function compileAll(sources, flags, target) {
+  const includes = INCLUDE_FOLDERS.map((folder) => `-I${folder}`);
+  let headerFlags;
+
+  function compile(source) {
+    const readTexts = () => textWithHeaders(path.resolve(root, source), INCLUDE_FOLDERS);
+    const texts = readTexts();
+    const inputs = [...target.identity, ...flags, ...texts];
+    return cached(`${path.basename(source)}.o`, inputs, async (output) => {
+      headerFlags ??= target.isClang ? precompileHeaders(flags, target) : [];
+      const all = [...flags, ...includes, ...(await headerFlags)];
+      await run([...target.compiler, ...all, '-c', source, '-o', output]);
+      // The object would be cached under the text that it was not made from.
+      if (readTexts().join() !== texts.join()) throw new Error(`${source} changed. Build again.`);
+    });
+  }
+  return finishAll(sources.map(compile));
 }
 
 function link(library, objects, target) {
@@ -105,9 +133,7 @@ async function build(name, { folder, flags = [], only }) {
     const sources = [...library.sources, ...(library.embedsPtx ? [await ptxSource()] : [])];
     if (platform === 'win32') sources.push(await windowsImportsSource());
     const chosen = sources.filter((source) => source.includes(only ?? ''));
-    const objects = await finishAll(
-      chosen.map((source) => compile(source, [...usual, ...flags], target)),
-    );
+    const objects = await compileAll(chosen, [...usual, ...flags], target);
     if (only !== undefined) return;
 
     const linked = await link(library, objects, target);

@@ -17,6 +17,7 @@ function tool(file) {
 function zig(triple, ...compileFlags) {
   return {
     compiler: [tool('zig/ziglang/zig'), 'c++', '-target', triple],
+    isClang: true,
     // Unoptimised, zig would turn on the undefined-behaviour sanitizer.
     compileFlags: ['-fno-sanitize=undefined', ...compileFlags],
     remedy: 'Install zig (ziglang.org), and put it on the PATH.',
