@@ -16,6 +16,8 @@ std::vector<const Loops*> supportedLoops() {
   const Features features = detectFeatures();
   if (features.avx512) supported.push_back(&kAvx512Loops);
   if (features.avx2) supported.push_back(&kAvx2Loops);
+#elif defined(__aarch64__)
+  supported.push_back(&kNeonLoops);
 #endif
   supported.push_back(&kPortableLoops);
   return supported;

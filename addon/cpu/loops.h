@@ -167,6 +167,8 @@ extern const Loops kPortableLoops;
 #ifdef __x86_64__
 extern const Loops kAvx2Loops;
 extern const Loops kAvx512Loops;
+#elif defined(__aarch64__)
+extern const Loops kNeonLoops;
 #endif
 
 // Those of the instruction set in use.
