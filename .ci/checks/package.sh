@@ -1,18 +1,12 @@
 #!/usr/bin/env bash
 # The packed package installs in an empty folder, and a user's programs and the manual's run there.
 set -euo pipefail
-root=$PWD
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
+source .ci/prebuilt/common.sh
 
-npm pack --silent --pack-destination "$scratch"
-tarball=$(echo "$scratch"/*.tgz)
 npx publint --strict "$tarball"
 npx attw "$tarball"
 
-mkdir "$scratch/user"
-cd "$scratch/user"
-npm init --yes >/dev/null
+enter_project user
 npm install --silent "$tarball" @types/node@20
 
 cp "$root/__tests__/package/user-program.ts" program.cts

@@ -1,9 +1,7 @@
 #!/usr/bin/env bash
 # Follows docs/tooling.md with the real tools. Each fails as the page says, and then its remedy works.
 set -euo pipefail
-root=$PWD
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
+source .ci/prebuilt/common.sh
 export NO_COLOR=1
 
 fails_with() {
@@ -20,19 +18,19 @@ quietly() {
   "$@" >"$scratch/log" 2>&1 || { cat "$scratch/log" && return 1; }
 }
 
-npm pack --silent --ignore-scripts --pack-destination "$scratch" >/dev/null
-npm install --silent --prefix "$scratch/tools" pnpm@10 esbuild@0.28
-export PATH=$scratch/tools/node_modules/.bin:$PATH npm_config_store_dir=$scratch/store
+npm install --silent --prefix "$scratch/tools" esbuild@0.28
+PATH=$scratch/tools/node_modules/.bin:$MODULE_DEVICE_TOOLS/pnpm/node_modules/.bin:$PATH
+export npm_config_store_dir=$scratch/store
 
-mkdir "$scratch/user"
-cd "$scratch/user"
-mv ../module-device-*.tgz package.tgz
-echo '{ "private": true }' >package.json
+enter_project user
+# The package as a system with no prebuilt binary sees it.
+gzip -dc "$tarball" | tar --delete --wildcards 'package/prebuilds/linux-x64-*' | gzip -1 >package.tgz
 cp "$root/__tests__/package/user-program.ts" app.ts
 use_addon=(node --eval "require('module-device').ones([1])")
 
 echo '-- pnpm'
 pnpm add --silent ./package.tgz vitest@4
+fails_with 'no prebuilt binary for linux-x64-glibc' "${use_addon[@]}"
 fails_with 'pnpm approve-builds' "${use_addon[@]}"
 # The only full build of the addon in this check. With the checkout's flags, ccache has most of it.
 export MODULE_DEVICE_BUILD_FLAGS=-Werror
