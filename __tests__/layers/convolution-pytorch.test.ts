@@ -1,7 +1,8 @@
 import { BatchNorm2d, Conv1d, Conv2d, MaxPool2d } from 'module-device';
 import type { BatchNormOptions, ConvOptions, MaxPoolOptions, Size2d } from 'module-device';
 import type { Parameter, Tensor } from 'module-device';
-import { describeFixtures } from '../support/fixtures';
+import { ResNet } from '../../examples/models/resnet';
+import { build, describeFixtures } from '../support/fixtures';
 
 function convolve(x: Tensor, weight: Parameter, bias: Parameter, options: ConvOptions<number>) {
   const [outputs, inGroup, ...kernel] = weight.shape;
@@ -14,9 +15,21 @@ function convolve(x: Tensor, weight: Parameter, bias: Parameter, options: ConvOp
   return Object.assign(layer, { weight, bias }).forward(x);
 }
 
+/** As in scripts/fixtures/resnet.py. */
+function smallResNet(images: Tensor): Tensor {
+  const model = new ResNet({ depths: [1, 2], width: 4, classes: 5 });
+  const state = [...model.stateDict()].map(([key, { shape, dtype }], seed): [string, Tensor] => {
+    const recipe = { shape: [...shape], positive: key.endsWith('var') };
+    return [key, build(recipe, seed, model.device).div(4).to(dtype)];
+  });
+  model.loadStateDict(new Map(state));
+  return model.to(images.device).eval().forward(images);
+}
+
 const CALLS = {
   Conv1d: convolve,
   Conv2d: convolve,
+  ResNet: smallResNet,
 
   MaxPool2d: (x: Tensor, kernel: Size2d, options: MaxPoolOptions) =>
     new MaxPool2d(kernel, options).forward(x),
