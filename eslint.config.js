@@ -20,6 +20,7 @@ const LAYERS = [
   'offloading',
   'checkpoint',
   'training',
+  'distributed',
   'testing',
   'cli',
 ];

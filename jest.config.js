@@ -4,6 +4,7 @@ const shared = {
   roots: ['<rootDir>/__tests__', '<rootDir>/examples'],
   moduleNameMapper: {
     '^module-device$': '<rootDir>/src/index.ts',
+    '^module-device/distributed$': '<rootDir>/src/distributed/index.ts',
     '^module-device/testing$': '<rootDir>/src/testing/index.ts',
   },
 };

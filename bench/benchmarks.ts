@@ -1,6 +1,7 @@
 /** Every benchmark. As a program, it runs the one that is named and prints its rows as JSON. */
 import { setNumThreads } from 'module-device';
 import { checkpoint } from './checkpoint';
+import { distributed } from './distributed';
 import { extensions } from './extensions';
 import { host } from './host';
 import { inference } from './inference';
@@ -28,6 +29,7 @@ export const BENCHMARKS = [
   training,
   extensions,
   sharing,
+  distributed,
   webGpu,
 ].flat();
 

@@ -41,6 +41,7 @@ function recipe(platform) {
       'cuda',
       'webgpu',
       'runtime',
+      'distributed',
       'binding',
       ...platformFolders,
     ]),

@@ -145,6 +145,7 @@ export type { DeviceMap, MaxMemory } from './planning/device-map';
 export { AdamW, type AdamWOptions } from './training/adamw';
 export { clipGradNorm } from './training/clip-grad-norm';
 export { DataLoader, type DataBatch, type DataLoaderOptions } from './training/data-loader';
+export type { Shard } from './training/shard';
 export { Optimizer, type OptimizerTraits } from './training/optimizer';
 export type {
   CommonOptimizerOptions,

@@ -3,6 +3,7 @@ import { readFileSync } from 'node:fs';
 import path from 'node:path';
 import ts from 'typescript';
 import * as main from 'module-device';
+import * as distributed from 'module-device/distributed';
 import * as testing from 'module-device/testing';
 import { ROOT } from '../support/programs';
 
@@ -30,14 +31,15 @@ test('the package exports exactly these values', () => {
       CheckpointError CudaError WebGpuError DisposedError ModuleBusyError
     `),
   );
+  expect(Object.keys(distributed).sort()).toEqual(words('initProcessGroup DistributedError'));
   expect(Object.keys(testing).sort()).toEqual(
     words('simulateCuda expectClose expectDevice expectNoLeaks'),
   );
 });
 
 test('every export, types included, has a doc comment and is in the reference', () => {
-  const entries = ['dist/index.d.ts', 'dist/testing/index.d.ts'].map((file) =>
-    path.join(ROOT, file),
+  const entries = ['', 'distributed', 'testing'].map((folder) =>
+    path.join(ROOT, 'dist', folder, 'index.d.ts'),
   );
   const program = ts.createProgram(entries, { noLib: true, types: [] });
   const checker = program.getTypeChecker();

@@ -39,8 +39,8 @@ Napi::Value createRuntime(const Napi::CallbackInfo& info) {
   state->command = WeakReference(asObject(info[0]));
 
   const Napi::Object runtime = Napi::Object::New(env);
-  for (const std::vector<Method>& group :
-       {memoryMethods(), copyMethods(), deviceMethods(), sharingMethods(), webGpuMethods()}) {
+  for (const std::vector<Method>& group : {memoryMethods(), copyMethods(), deviceMethods(),
+                                           sharingMethods(), groupMethods(), webGpuMethods()}) {
     for (const Method& method : group) {
       const Napi::Function function = makeFunction(env, method.name, method.callback, state);
       hold(function, owner);

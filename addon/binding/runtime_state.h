@@ -44,6 +44,7 @@ std::vector<Method> memoryMethods();
 std::vector<Method> copyMethods();
 std::vector<Method> deviceMethods();
 std::vector<Method> sharingMethods();
+std::vector<Method> groupMethods();
 
 // Makes the class of the objects that `startCopy` returns, once for each environment.
 void defineCopyJob(Napi::Env env);

@@ -59,6 +59,7 @@ class Gpu final : public Accelerator, private ComputeContext {
   bool canAccessPeer(Accelerator& source) override;
 
   DeviceId id() const { return context_.id(); }
+  Context& context() { return context_; }
   const Context& context() const { return context_; }
   const DeviceProperties& properties() const override { return properties_; }
   BlasStatus blasStatus();

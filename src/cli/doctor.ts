@@ -6,6 +6,7 @@ import { addon } from '../native/addon';
 import { SIMULATOR_PATH } from '../native/simulator';
 import type { CudaBackend } from '../runtime/cuda-backend';
 import { cudaDriver } from '../runtime/cuda-driver';
+import { distributedRows, examineDistributed, type DistributedReport } from './doctor-distributed';
 import { EXIT, packageVersion, type Outcome } from './outcome';
 import { attempt, selfTest, type Check } from './self-test';
 
@@ -36,6 +37,7 @@ interface Report {
   addon: AddonReport;
   driver?: DriverReport;
   gpus: GpuReport[];
+  distributed?: DistributedReport;
 }
 
 function examineAddon(): AddonReport {
@@ -85,7 +87,7 @@ function judge({ addon, driver, gpus }: Report): { exitCode: number; verdict: st
   return { exitCode: EXIT.failed, verdict };
 }
 
-function describeMachine({ version, node, platform, addon, driver }: Report): string {
+function describeMachine({ version, node, platform, addon, driver, distributed }: Report): string {
   const rows = [['module-device', `${version}, on Node ${node}, ${platform}`]];
   rows.push([
     'addon',
@@ -97,6 +99,7 @@ function describeMachine({ version, node, platform, addon, driver }: Report): st
     rows.push(['CUDA driver', driver.simulated ? 'the simulator' : driver.library]);
     rows.push(['CUDA', driver.cudaVersion ?? `unavailable. ${driver.unavailableReason ?? ''}`]);
   }
+  if (distributed) rows.push(...distributedRows(distributed));
   return tabulate(rows);
 }
 
@@ -125,6 +128,7 @@ export function doctor(): Outcome {
     report.driver = examineDriver();
     const { simulated } = report.driver;
     report.gpus = cudaDriver().gpus.map((gpu) => examineGpu(gpu, simulated));
+    report.distributed = examineDistributed();
   }
 
   const { exitCode, verdict } = judge(report);

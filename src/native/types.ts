@@ -1,4 +1,5 @@
 /** The addon's interface. It checks every argument, so that no call can crash the process. */
+import type { NativeGroup } from './group-types';
 import type { NativeWebGpu, WebGpuQueue } from './webgpu-types';
 
 /** A block of memory on one device. Positive, and reused once the block is freed. */
@@ -48,7 +49,7 @@ export interface Weak<T> {
   readonly [weakTarget]: T;
 }
 
-export interface NativeRuntime extends NativeSharing, NativeWebGpu {
+export interface NativeRuntime extends NativeSharing, NativeGroup, NativeWebGpu {
   /**
    * Uninitialised memory, or 0 if there is none even after releasing the device's cache. A GPU
    * takes spare room from the driver for later buffers. With `exactFit` it fills every gap first, and

@@ -1,7 +1,18 @@
 /** Which cuBLAS libraries to try, and what to tell the user when products run without it. */
+import { IS_WINDOWS } from '../core/system';
 import { warnOnce } from '../core/warnings';
 import type { BlasProblem } from '../native/types';
-import { BLAS_FILE_NAMES, installedBlasLibraries } from './cublas-locations';
+import { installedLibraries } from './library-search';
+
+/** Newest first. */
+const FILE_NAMES = IS_WINDOWS
+  ? ['cublas64_13.dll', 'cublas64_12.dll']
+  : ['libcublas.so.13', 'libcublas.so.12'];
+
+/** Below `site-packages`: NVIDIA's wheels for CUDA 13 and 12, and PyTorch's own copy on Windows. */
+const WHEEL_FOLDERS = IS_WINDOWS
+  ? ['nvidia/cu13/bin/x86_64', 'nvidia/cublas/bin', 'torch/lib']
+  : ['nvidia/cu13/lib', 'nvidia/cublas/lib'];
 
 const INSTALL =
   'Install it with `pip install nvidia-cublas-cu12`, `conda install libcublas` or the CUDA ' +
@@ -20,14 +31,13 @@ export function searchForBlas(usesSystemDriver: boolean, env = process.env): Bla
   const named = env.MODULE_DEVICE_CUBLAS;
   if (named === 'off') return { blasLibraries: [], whyNoBlas: 'MODULE_DEVICE_CUBLAS is off' };
   if (named) {
-    const blasRemedy = `Point MODULE_DEVICE_CUBLAS at ${BLAS_FILE_NAMES.join(' or ')}, or unset it.`;
+    const blasRemedy = `Point MODULE_DEVICE_CUBLAS at ${FILE_NAMES.join(' or ')}, or unset it.`;
     return { blasLibraries: [named], blasRemedy };
   }
   if (usesSystemDriver) {
-    return {
-      blasLibraries: [...BLAS_FILE_NAMES, ...installedBlasLibraries(env)],
-      blasRemedy: INSTALL,
-    };
+    const wanted = { fileNames: FILE_NAMES, wheelFolders: WHEEL_FOLDERS };
+    const blasLibraries = [...FILE_NAMES, ...installedLibraries(wanted, env)];
+    return { blasLibraries, blasRemedy: INSTALL };
   }
   // cuBLAS opens a driver by itself, and only the user can know that it will find the same one.
   return {

@@ -151,6 +151,10 @@ export function cudaDriver(): CudaDriver {
   return currentSubstitute() ?? openSystemDriver();
 }
 
+export function usesSystemDriver(): boolean {
+  return !currentSubstitute() && !process.env.MODULE_DEVICE_CUDA_DRIVER;
+}
+
 export function locateGpu(backend: Backend): GpuLocation | undefined {
   return locations.get(backend);
 }

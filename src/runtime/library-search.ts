@@ -1,17 +1,16 @@
-/** Where pip, conda and the CUDA toolkit put cuBLAS, which the system's own search may not know. */
+/** Where pip, conda and toolkits put a library, which the system's own search may not know. */
 import { existsSync, readdirSync, realpathSync } from 'node:fs';
 import path from 'node:path';
 import { IS_WINDOWS } from '../core/system';
 
-/** Newest first. */
-export const BLAS_FILE_NAMES = IS_WINDOWS
-  ? ['cublas64_13.dll', 'cublas64_12.dll']
-  : ['libcublas.so.13', 'libcublas.so.12'];
-
-/** Below `site-packages`: NVIDIA's wheels for CUDA 13 and 12, and PyTorch's own copy on Windows. */
-const WHEEL_FOLDERS = IS_WINDOWS
-  ? ['nvidia/cu13/bin/x86_64', 'nvidia/cublas/bin', 'torch/lib']
-  : ['nvidia/cu13/lib', 'nvidia/cublas/lib'];
+export interface WantedLibrary {
+  /** In order of preference. */
+  readonly fileNames: readonly string[];
+  /** Where Python wheels put it, below `site-packages`. */
+  readonly wheelFolders?: readonly string[];
+  /** Installations to look in before the usual ones. */
+  readonly prefixes?: readonly string[];
+}
 
 /** Below a toolkit or a conda environment on Windows. CUDA 13 added `x64`. */
 const DLL_FOLDERS = ['bin/x64', 'bin', 'Library/bin/x64', 'Library/bin'];
@@ -44,8 +43,9 @@ function chosenPrefixes(env: NodeJS.ProcessEnv): string[] {
   ];
 }
 
-function posixFolders(env: NodeJS.ProcessEnv): string[] {
+function posixFolders(wanted: Required<WantedLibrary>, env: NodeJS.ProcessEnv): string[] {
   const prefixes = new Set([
+    ...wanted.prefixes,
     ...chosenPrefixes(env),
     ...below(absolutePaths(env.HOME), '.local'),
     ...foldersIn('/usr/local', 'cuda'),
@@ -56,16 +56,20 @@ function posixFolders(env: NodeJS.ProcessEnv): string[] {
   return [...prefixes].flatMap((prefix) => {
     const own = below([prefix], 'lib', 'lib64');
     const pythons = own.flatMap((folder) => foldersIn(folder, 'python3'));
-    return [...own, ...below(below(pythons, 'site-packages', 'dist-packages'), ...WHEEL_FOLDERS)];
+    return [
+      ...own,
+      ...below(below(pythons, 'site-packages', 'dist-packages'), ...wanted.wheelFolders),
+    ];
   });
 }
 
-function windowsFolders(env: NodeJS.ProcessEnv): string[] {
+function windowsFolders(wanted: Required<WantedLibrary>, env: NodeJS.ProcessEnv): string[] {
   const subfolders = (variable: string | undefined, folder: string, start: string) =>
     below(absolutePaths(variable), folder).flatMap((parent) => foldersIn(parent, start));
   // DLLs lie on the PATH, and so does the root of a Python.
   const onPath = absolutePaths(env.PATH);
   const prefixes = new Set([
+    ...wanted.prefixes,
     ...chosenPrefixes(env),
     ...onPath,
     ...subfolders(env.APPDATA, 'Python', 'Python3'),
@@ -74,19 +78,21 @@ function windowsFolders(env: NodeJS.ProcessEnv): string[] {
   ]);
   const inPrefixes = [...prefixes].flatMap((prefix) => [
     ...below([prefix], ...DLL_FOLDERS),
-    ...below(below([prefix], 'Lib/site-packages', 'site-packages'), ...WHEEL_FOLDERS),
+    ...below(below([prefix], 'Lib/site-packages', 'site-packages'), ...wanted.wheelFolders),
   ]);
   return [...inPrefixes, ...onPath];
 }
 
-export function installedBlasLibraries(env: NodeJS.ProcessEnv): string[] {
+/** The paths of the copies that exist, the likeliest first. */
+export function installedLibraries(library: WantedLibrary, env: NodeJS.ProcessEnv): string[] {
+  const wanted = { wheelFolders: [], prefixes: [], ...library };
   const folders = [
-    ...(IS_WINDOWS ? windowsFolders(env) : posixFolders(env)),
-    ...below(absolutePaths(env.PYTHONPATH), ...WHEEL_FOLDERS),
+    ...(IS_WINDOWS ? windowsFolders(wanted, env) : posixFolders(wanted, env)),
+    ...below(absolutePaths(env.PYTHONPATH), ...wanted.wheelFolders),
   ];
   // `lib64` is often a link to `lib`, and a library that fails should be tried only once.
   const distinct = new Set(
     folders.filter((folder) => existsSync(folder)).map((folder) => realpathSync(folder)),
   );
-  return below([...distinct], ...BLAS_FILE_NAMES).filter((file) => existsSync(file));
+  return below([...distinct], ...wanted.fileNames).filter((file) => existsSync(file));
 }
