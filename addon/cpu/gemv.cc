@@ -21,11 +21,11 @@ void startSums(const Loops& loops, const Product& product, float* sums, int64_t 
 // Adds the terms of depths [begin, end) to `sums`.
 void addTerms(const Loops& loops, const Product& product, int64_t begin, int64_t end, float* sums,
               int64_t stride) {
-  constexpr int64_t kStagedDepth = 1024;
-  float staged[kFewRows * kStagedDepth];
+  constexpr int64_t kStagedFloats = 4096;
+  float staged[kStagedFloats];
   const bool direct = product.dtype() == DType::kFloat32 && product.a.columnStride == 1;
   const bool dots = product.b.rowStride == 1;
-  const int64_t depthStep = direct ? 4 * kStagedDepth : kStagedDepth;
+  const int64_t depthStep = direct || product.rows == 1 ? kStagedFloats : kStagedFloats / kFewRows;
   // The hardware prefetcher keeps up with plain reads, but not with those that arithmetic delays.
   const bool fetchAhead = product.rows > 1 || product.dtype() != DType::kFloat32;
 

@@ -97,7 +97,10 @@ class Band {
   }
 
   void multiplyByDots() const {
-    const int64_t wanted = itemsPerGrain(kCheapGrain, blocks_ * kBlockValues);
+    // Memory is read fastest in long runs, so a thread's share is cut up only if it is large.
+    const int64_t depth = blocks_ * kBlockValues;
+    const int64_t share = std::min(divideUp(columns_, threadCount()), kChunk);
+    const int64_t wanted = std::max(share, itemsPerGrain(kCheapGrain, depth));
     parallelFor(columns_, roundUp(wanted, kMaxLanes), [&](int64_t begin, int64_t end) {
       float sums[kDotRows * kChunk];
       for (int64_t column = begin; column < end; column += kChunk) {

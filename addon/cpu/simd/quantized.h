@@ -5,7 +5,7 @@
 // An instruction set supplies Integers, repeat, multiplyPairs and loadCodes: see portable.cc.
 #pragma once
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/streams.h"
 
 namespace md::cpu {
 namespace {
@@ -33,29 +33,6 @@ MD_INLINE void keepInRegister([[maybe_unused]] Integers& value) {
 #endif
 }
 
-// Adds the halves of each vector, and interleaves the two results.
-MD_INLINE Vector fold(Vector a, Vector b) {
-  Vector low;
-  Vector high;
-  interleave(a, b, low, high);
-  return low + high;
-}
-
-// The sum of each vector's lanes, in the first four lanes.
-MD_INLINE Vector sumsOfLanes(const Vector (&vectors)[4]) {
-  Vector sums = fold(fold(vectors[0], vectors[2]), fold(vectors[1], vectors[3]));
-  if constexpr (kLanes > 4) {
-    float lanes[kLanes];
-    store(lanes, sums);
-    for (int lane = 0; lane < 4; ++lane) {
-      for (int at = lane + 4; at < kLanes; at += 4)
-        lanes[lane] += lanes[at];
-    }
-    sums = load(lanes);
-  }
-  return sums;
-}
-
 inline void roundBlocks(int16_t* codes, float* scales, const float* in, int64_t blocks) {
   constexpr float kLargestCode = 32767;
   // The least that a block's range may be, so that no scale or product of scales is subnormal.
@@ -80,56 +57,55 @@ inline void roundBlocks(int16_t* codes, float* scales, const float* in, int64_t 
 }
 
 // The rows of the weight that share each load of the input.
-constexpr int kDotColumns = 4;
-constexpr int64_t kLineBytes = 64;
-// How far beyond its present rows the weight is fetched.
-constexpr int64_t kWeightLead = 2048;
+constexpr int kCodeStreams = 4;
 
-// Multiplies one row of the input by the weight's rows from `column` on.
+// Multiplies one row of the input by the row that each stream has reached.
 template <int kBits>
-MD_INLINE void dotBlocks(const QuantizedProduct& product, int64_t row, int64_t column) {
+MD_INLINE void dotBlocks(const QuantizedProduct& product, int64_t row,
+                         const Streams<kCodeStreams>& streams, int64_t step) {
   constexpr int64_t kBytes = blockBytes(kBits);
   const int64_t blocks = product.blocks;
-  const int64_t count = std::min<int64_t>(kDotColumns, product.columns - column);
   const int16_t* inputs = product.codes + row * blocks * kBlockValues;
   const float* inputScales = product.scales + row * blocks;
 
-  const uint8_t* weights[kDotColumns];
+  const uint8_t* weights[kCodeStreams];
   MD_UNROLL
-  for (int c = 0; c < kDotColumns; ++c) {
-    weights[c] = product.weight + (column + std::min<int64_t>(c, count - 1)) * blocks * kBytes;
+  for (int s = 0; s < kCodeStreams; ++s) {
+    weights[s] = product.weight + streams.row(s, step) * blocks * kBytes;
   }
-  const int64_t lead = kDotColumns * blocks * kBytes + kWeightLead;
 
-  Vector sums[kDotColumns] = {};
+  Vector sums[kCodeStreams] = {};
   for (int64_t block = 0; block < blocks; ++block) {
     MD_UNROLL
-    for (int64_t at = 0; at < kDotColumns * kBytes; at += kLineBytes) {
-      prefetch(weights[0], lead + block * kDotColumns * kBytes + at);
-    }
-    MD_UNROLL
-    for (int c = 0; c < kDotColumns; ++c) {
-      const uint8_t* packed = weights[c] + block * kBytes;
+    for (int s = 0; s < kCodeStreams; ++s) {
+      const uint8_t* packed = weights[s] + block * kBytes;
+      prefetch(packed, kStreamLead);
       Integers dot = {};
       MD_UNROLL
       for (int v = 0; v < kBlockVectors; ++v) {
         const Integers input = loadPairs(inputs + block * kBlockValues + v * 2 * kLanes);
         dot += multiplyPairs(loadCodes<kBits>(packed + kScaleBytes, v), input);
       }
-      sums[c] += toFloats(dot) * (repeat(scaleOf(packed)) * inputScales[block]);
+      sums[s] += toFloats(dot) * (repeat(scaleOf(packed)) * inputScales[block]);
     }
   }
-  const Vector totals = sumsOfLanes(sums);
-  storeFirst(product.out + row * product.outStride + column, totals, count);
+
+  float totals[kCodeStreams];
+  sumLanes(totals, sums);
+  MD_UNROLL
+  for (int s = 0; s < kCodeStreams; ++s) {
+    if (streams.has(s, step)) product.out[row * product.outStride + streams.row(s, step)] = totals[s];
+  }
 }
 
 inline void dotQuantized(const QuantizedProduct& product) {
-  for (int64_t column = 0; column < product.columns; column += kDotColumns) {
+  const Streams<kCodeStreams> streams(product.columns);
+  for (int64_t step = 0; step < streams.steps(); ++step) {
     for (int64_t row = 0; row < product.rows; ++row) {
       if (product.bits == 8) {
-        dotBlocks<8>(product, row, column);
+        dotBlocks<8>(product, row, streams, step);
       } else {
-        dotBlocks<4>(product, row, column);
+        dotBlocks<4>(product, row, streams, step);
       }
     }
   }
