@@ -78,7 +78,12 @@ async function speed(format: Format): Promise<Row[]> {
 
   const rowFor = async (measure: string, text: Text, target: SpeedTarget): Promise<Row> => {
     const { ours, theirs } = await compare(model, peer, text);
-    const row = speedRow(`SmolLM2, ${format}, ${measure}`, ours, ['node-llama-cpp', theirs], target);
+    const row = speedRow(
+      `SmolLM2, ${format}, ${measure}`,
+      ours,
+      ['node-llama-cpp', theirs],
+      target,
+    );
     return hasLlamaCpp() ? row : { ...row, ours: `${row.ours} (${MISSING_LLAMA_CPP})` };
   };
   return [
@@ -87,11 +92,26 @@ async function speed(format: Format): Promise<Row[]> {
   ];
 }
 
+/** With seeded weights, against our own float16, since reading fewer bytes is what should pay. */
+function speedOnGpu(format: Format): Row[] {
+  const text = { prompt: tokenList(8), count: sized(64, 1) };
+  const secondsIn = (weights: Format) => {
+    using model = seeded(weights).to({ device: 'cuda', dtype: 'float16' });
+    secondsFor(model, text);
+    return secondsFor(model, text);
+  };
+  const measure = `SmolLM2, ${format}, each of 64 tokens, GPU`;
+  return [speedRow(measure, secondsIn(format), ['In float16', secondsIn('bfloat16')])];
+}
+
 /** The mean of the negative log-likelihoods of all tokens but the first. */
 function lossOf(model: Llama, window: number[]): number {
   const loss = () => {
     const logits = model.forward(tensor([window.slice(0, -1)], { dtype: 'int32' }));
-    return crossEntropy(logits.squeeze(0).to('float32'), tensor(window.slice(1), { dtype: 'int64' }));
+    return crossEntropy(
+      logits.squeeze(0).to('float32'),
+      tensor(window.slice(1), { dtype: 'int64' }),
+    );
   };
   return noGrad(() => tidy(() => loss().item()));
 }
@@ -99,7 +119,9 @@ function lossOf(model: Llama, window: number[]): number {
 async function perplexity(format: Format): Promise<Row[]> {
   const measure = `SmolLM2, ${format}, perplexity on ${WINDOWS}×${WINDOW_TOKENS} tokens of the GPL 3`;
   if (!usesReference()) {
-    return [{ measure, ours: `not measured (${hasLlamaCpp() ? 'no references' : MISSING_LLAMA_CPP})` }];
+    return [
+      { measure, ours: `not measured (${hasLlamaCpp() ? 'no references' : MISSING_LLAMA_CPP})` },
+    ];
   }
   const folder = await modelFolder(MODEL);
   const { ids } = loadTokenizer(folder).encode(readFileSync(TEXT_FILE, 'utf8'));
@@ -125,6 +147,7 @@ async function perplexity(format: Format): Promise<Row[]> {
 }
 
 export const llama: Benchmark[] = [
-  ...FORMATS.map((format) => ({ name: `llama/${format}`, run: () => speed(format) })),
+  ...FORMATS.map((format) => ({ name: `llama/cpu-${format}`, run: () => speed(format) })),
+  { name: 'llama/gpu-q4_0', needsGpu: true, run: () => speedOnGpu('q4_0') },
   ...FORMATS.map((format) => ({ name: `perplexity/${format}`, run: () => perplexity(format) })),
 ];

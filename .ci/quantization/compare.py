@@ -1,4 +1,4 @@
-"""Fails unless every matrix that pack.js saved has the bytes that `gguf` packs the original into."""
+"""Fails unless each matrix that pack.js saved has the bytes that `gguf` gives the original."""
 
 import sys
 from pathlib import Path

@@ -22,11 +22,15 @@ async function main(format, file) {
   const model = await loadLlama(folder, { quantize: format });
   const packed = model.parameters().reduce((sum, { nbytes }) => sum + nbytes, 0);
   const added = (process.resourceUsage().maxRSS * 1024 - before - packed) / MIB;
-  console.error(`${format}: ${(packed / MIB).toFixed(1)} MiB, and ${added.toFixed(1)} more to load`);
+  console.error(
+    `${format}: ${(packed / MIB).toFixed(1)} MiB, and ${added.toFixed(1)} more to load`,
+  );
   assert.ok(added < 64, 'The load took 64 MiB or more beyond the packed size.');
 
   const tokenizer = loadTokenizer(folder);
-  const { ids: prompt } = tokenizer.encode('The capital of Italy is Rome. The capital of France is');
+  const { ids: prompt } = tokenizer.encode(
+    'The capital of Italy is Rome. The capital of France is',
+  );
   assert.equal(tokenizer.decode([...generate(model, prompt, 1)]), ' Paris');
 
   const text = readFileSync('/usr/share/common-licenses/GPL-3', 'utf8');

@@ -119,6 +119,13 @@ function casesOf(kernel: string, dtype: (typeof FLOATS)[number]): Omit<Case, 'ke
       ].map((shape) => ({ ...gradient, shape }));
       return [{ operands: [out, weight, windows] }];
     }
+    case 'quantizedMatmul': {
+      // Inputs of -1, 0 and 1 lose nothing when they are rounded. Every scale is near 0.01.
+      const a = { dtype, shape: [3, 32], value: (at: number) => Math.sign(fraction(at)) };
+      const value = (at: number) => (at % 18 === 1 ? 0x21 : (at * 37) % 256);
+      const weight: Spec = { dtype: 'uint8', shape: [37, 18], value };
+      return [{ operands: [rows, a, weight, line], scalars: [4] }];
+    }
     case 'sgd':
       return [
         { operands: [special, gradient, undefined], scalars: [0.1, 0, 0] },

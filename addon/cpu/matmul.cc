@@ -51,7 +51,7 @@ Method chooseMethod(const Loops& loops, const Product& product) {
   if (product.dtype() == DType::kInt64) return {multiplyIntegers<int64_t>, 64, 4};
   const bool denseColumns = product.b.rowStride == 1;
   const bool denseRows = product.b.columnStride == 1 && product.b.rowStride > 0;
-  if (product.rows <= kFewRows && denseColumns) return {multiplyFewRows, kMaxLanes, 4};
+  if (product.rows <= kFewRows && denseColumns) return {multiplyFewRows, kMaxLanes, 2};
   if (product.rows <= kFewRows && denseRows) return {multiplyFewRows, 64, 1};
 
   const bool wide = product.columns > product.rows && product.dtype() == DType::kFloat32;

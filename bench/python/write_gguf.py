@@ -56,7 +56,9 @@ def main(folder, target, format_name):
     for key, tensor in load_file(folder / "model.safetensors").items():
         values = tensor.float().numpy()
         if key.endswith(("q_proj.weight", "k_proj.weight")):
-            values = interleave_heads(values, config["hidden_size"] // config["num_attention_heads"])
+            values = interleave_heads(
+                values, config["hidden_size"] // config["num_attention_heads"]
+            )
         kind = TYPES[format_name] if values.ndim == 2 else gguf.GGMLQuantizationType.F32
         name = names.get_name(key, try_suffixes=[".weight"])
         writer.add_tensor(name, gguf.quants.quantize(values, kind), raw_dtype=kind)

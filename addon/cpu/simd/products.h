@@ -170,45 +170,6 @@ inline void multiply(const BlockProduct& product) {
   }
 }
 
-template <typename Stored>
-void dotStored(float* out, const float* x, const Matrix& b, int64_t depth, int64_t columns,
-               bool fetchAhead) {
-  const int64_t stride = b.columnStride;
-  for (int64_t column = 0; column < columns; column += kStreams) {
-    const int64_t count = std::min<int64_t>(kStreams, columns - column);
-    const Stored* streams[kStreams];
-    Vector sums[kStreams] = {};
-    MD_UNROLL
-    for (int s = 0; s < kStreams; ++s) {
-      streams[s] =
-          static_cast<const Stored*>(b.data) + (column + std::min<int64_t>(s, count - 1)) * stride;
-    }
-    int64_t k = 0;
-    for (; k + kLanes <= depth; k += kLanes) {
-      MD_UNROLL
-      for (int s = 0; s < kStreams; ++s) {
-        sums[s] += load(x + k) * load(streams[s] + k);
-        if (fetchAhead) prefetch(streams[s], kStreams * stride + k);
-      }
-    }
-    MD_UNROLL
-    for (int s = 0; s < kStreams; ++s) {
-      if (s >= count) break;
-      if (k < depth) {
-        sums[s] += loadFirst(x + k, depth - k, 0) * loadFirst(streams[s] + k, depth - k, 0);
-      }
-      out[column + s] += sumOfLanes(sums[s]);
-    }
-  }
-}
-
-inline void dotColumns(float* out, const float* x, const Matrix& b, int64_t depth, int64_t columns,
-                       bool fetchAhead) {
-  if (b.dtype == DType::kFloat32) dotStored<float>(out, x, b, depth, columns, fetchAhead);
-  if (b.dtype == DType::kFloat16) dotStored<Half>(out, x, b, depth, columns, fetchAhead);
-  if (b.dtype == DType::kBFloat16) dotStored<BFloat16>(out, x, b, depth, columns, fetchAhead);
-}
-
 template <int kRows, typename Stored>
 MD_INLINE void addRows(float* out, const float* x, const Stored* b, int64_t stride, int64_t columns,
                        bool fetchAhead) {

@@ -94,7 +94,8 @@ MD_INLINE void dotBlocks(const QuantizedProduct& product, int64_t row,
   sumLanes(totals, sums);
   MD_UNROLL
   for (int s = 0; s < kCodeStreams; ++s) {
-    if (streams.has(s, step)) product.out[row * product.outStride + streams.row(s, step)] = totals[s];
+    if (streams.has(s, step))
+      product.out[row * product.outStride + streams.row(s, step)] = totals[s];
   }
 }
 

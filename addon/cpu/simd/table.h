@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/simd/attention.h"
+#include "cpu/simd/dots.h"
 #include "cpu/simd/maps.h"
 #include "cpu/simd/packing.h"
 #include "cpu/simd/products.h"

@@ -112,6 +112,20 @@ const COMPOSITES: { [Name in KernelName]?: Composite<Name> } = {
   attention,
   convolve,
 
+  quantizedMatmul([out, a, weight, bias], [bits]) {
+    const [rows, columns] = [weight.shape[0], a.shape[1]];
+    const values = View.allocate(out.backend, 'float32', [rows, columns]);
+    launch('dequantize', [values, weight], [bits]);
+    const sums = View.allocate(out.backend, 'float32', out.shape);
+    launch('matmul', [
+      sums,
+      widen(a),
+      values.with([columns, rows], [1, columns]),
+      bias && widen(bias),
+    ]);
+    launch('copy', [out, sums]);
+  },
+
   sgd([parameter, gradient, velocity], [learningRate, momentum, weightDecay]) {
     const values = widen(parameter);
     let update = widen(gradient);
