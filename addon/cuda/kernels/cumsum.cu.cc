@@ -97,12 +97,15 @@ __device__ void cumsum(const CumsumParameters& p) {
   scanParts<Value, Total>(p);
 }
 
-MD_KERNEL(kBlockThreads) cumsumFloat(const CumsumParameters p) {
+// Left to itself, ptxas aims for more blocks on a multiprocessor, and spills.
+constexpr int kResidentBlocks = 4;
+
+MD_KERNEL(kBlockThreads, kResidentBlocks) cumsumFloat(const CumsumParameters p) {
   cumsum<float, double>(p);
 }
 
 // Unsigned, so that overflow wraps.
-MD_KERNEL(kBlockThreads) cumsumInteger(const CumsumParameters p) {
+MD_KERNEL(kBlockThreads, kResidentBlocks) cumsumInteger(const CumsumParameters p) {
   cumsum<int64_t, uint64_t>(p);
 }
 

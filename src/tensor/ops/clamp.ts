@@ -1,4 +1,5 @@
 /** `clamp`, between numbers or tensors. */
+import type { DType } from '../../core/dtype';
 import type { View } from '../../runtime/view';
 import type { Tape } from '../autograd/graph';
 import { comparison } from './elementwise';
@@ -6,12 +7,18 @@ import { add, cast, combine, mul, shapeOf, zeroUnless, type Value } from './kern
 import { checkOperandFits, promote } from './promotion';
 import { broadcastShapes } from './shapes';
 
+/** As in PyTorch, tensors decide before scalar tensors, and those before numbers. */
+function commonDType(operands: readonly Value[]): DType {
+  const rankOf = (value: Value) => (typeof value === 'number' ? -1 : value.shape.length);
+  const [first, ...rest] = operands.toSorted((a, b) => rankOf(b) - rankOf(a)) as [View, ...Value[]];
+  return rest.reduce((dtype, each) => promote('clamp', first.readAs(dtype), each), first.dtype);
+}
+
 function limit(kernel: 'maximum' | 'minimum', x: View, bound: Value | undefined): View {
   if (bound === undefined) return x;
-  const dtype = promote('clamp', x, bound);
-  checkOperandFits('clamp', bound, dtype);
+  checkOperandFits('clamp', bound, x.dtype);
   broadcastShapes('clamp', x.shape, shapeOf(bound));
-  return combine(kernel, cast(x, dtype), cast(bound, dtype));
+  return combine(kernel, x, cast(bound, x.dtype));
 }
 
 /** As in PyTorch, an element that equals a bound keeps the gradient, and a NaN gets none. */
@@ -37,7 +44,8 @@ export function clamp(x: View, min: Value | undefined, max: Value | undefined, t
   if (min === undefined && max === undefined) {
     throw new TypeError('clamp: there is no bound. Pass a minimum, a maximum or both.');
   }
-  const result = limit('minimum', limit('maximum', x, min), max);
+  const dtype = commonDType([x, min, max].filter((value) => value !== undefined));
+  const result = limit('minimum', limit('maximum', cast(x, dtype), min), max);
   if (tape) differentiate(tape, x, min, max);
   return result;
 }
