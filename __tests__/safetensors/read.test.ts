@@ -196,7 +196,9 @@ describe('bad arguments', () => {
   });
 
   test('a device that is not there is refused before the file is looked for', async () => {
-    await expect(loadSafetensors('a', { device: 'mps' })).rejects.toThrow(DeviceUnavailableError);
+    await expect(loadSafetensors('a', { device: 'cuda:99' })).rejects.toThrow(
+      DeviceUnavailableError,
+    );
   });
 });
 

@@ -17,7 +17,7 @@ const WEIGHT_SHARE = 0.9;
 const STAGING_BYTES = 4 * MIB;
 
 export interface Capacity {
-  /** In the order of their indices. */
+  /** By kind, and then by index. */
   readonly accelerators: readonly DeviceBudget[];
   readonly cpu: DeviceBudget;
   readonly disk: number;
@@ -32,7 +32,7 @@ function shareOf(bytes: number): number {
 function acceleratorsIn(budgets: Budgets | undefined): Backend[] {
   if (!budgets) return defaultAccelerators();
   const named = [...budgets.keys()].filter(isAccelerator).filter((one) => budgets.get(one) !== 0);
-  return named.sort((a, b) => a.index - b.index).map(backendFor);
+  return named.sort((a, b) => a.type.localeCompare(b.type) || a.index - b.index).map(backendFor);
 }
 
 /** Garbage and the allocator's cache are given back first, so that they count as free. */

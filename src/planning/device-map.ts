@@ -11,10 +11,10 @@ import {
 import { parseSize, showBytes, type Size } from '../core/size';
 import { showText } from '../core/text';
 
-/** From the path of a module or tensor, where `''` is the root, to `'cuda:N'`, `'cpu'` or `'disk'`. */
+/** From the path of a module or tensor, where `''` is the root, to a GPU, `'cpu'` or `'disk'`. */
 export type DeviceMap = Readonly<Record<string, DeviceLike>>;
 
-/** How much of `'cuda:N'`, `'cpu'` and `'disk'` the weights may take. A GPU left out is not used. */
+/** How much of each GPU, `'cpu'` and `'disk'` the weights may take. A GPU left out is not used. */
 export type MaxMemory = Readonly<Record<string, Size>>;
 
 export const DISK = 'disk';
@@ -40,7 +40,7 @@ function parsePlace(caller: string, subject: string, spec: unknown): Place {
   if (device === CPU || isAccelerator(device)) return device;
   throw new TypeError(
     `${caller}: ${subject} ${show(spec)}, which is no device for weights. ` +
-      `Use 'cuda:N', 'cpu' or 'disk'.`,
+      `Use 'cuda:N', 'cpu' or 'disk', or 'webgpu'.`,
   );
 }
 

@@ -61,7 +61,7 @@ function gpuOf(caller: string, tensors: readonly Tensor[]): Backend {
   if (tensors.some(({ view }) => view.backend !== backend)) throw mismatchAmong(caller, tensors);
   if (backend.device.type === 'cuda') return backend;
   throw new TypeError(
-    `${caller}: the tensors are on ${backend.device}, and a CUDA kernel runs only on a GPU. ` +
+    `${caller}: the tensors are on ${backend.device}, and a CUDA kernel runs only on a CUDA GPU. ` +
       'Move them with cuda().',
   );
 }
