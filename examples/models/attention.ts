@@ -10,6 +10,8 @@ import {
 /** From `[batch, length, width]` to `[batch, heads, length, width / heads]`, without a copy. */
 export function splitHeads(x: Tensor, heads: number): Tensor {
   const [batch, length, width] = x.shape;
+  // For one token the order of the two does not matter, and each view takes time.
+  if (length === 1) return x.reshape([batch, heads, 1, width / heads]);
   return x.reshape([batch, length, heads, width / heads]).transpose(1, 2);
 }
 
@@ -22,7 +24,7 @@ export function attend(
 ): Tensor {
   const [batch, heads, length, size] = query.shape;
   const mixed = scaledDotProductAttention(query, key, value, options);
-  return mixed.transpose(1, 2).reshape([batch, length, heads * size]);
+  return (length === 1 ? mixed : mixed.transpose(1, 2)).reshape([batch, length, heads * size]);
 }
 
 /**

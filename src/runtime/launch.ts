@@ -32,28 +32,36 @@ function kernelNumber(name: KernelName): number {
   return number;
 }
 
+/** It counts through its arrays: they are of many kinds, over which V8 iterates slowly. */
 function encode(operands: Operands, scalars: readonly number[]): void {
+  const numbers = command;
   let at = 0;
-  command[at++] = operands.length;
-  command[at++] = scalars.length;
-  for (const operand of operands) {
+  numbers[at++] = operands.length;
+  numbers[at++] = scalars.length;
+  for (let position = 0; position < operands.length; position++) {
+    const operand = operands[position];
     if (operand instanceof View) {
-      operand.storage.beginRead('an operation');
-      command[at++] = operand.storage.buffer;
-      command[at++] = dtypeCode(operand.dtype);
-      command[at++] = operand.offset;
-      command[at++] = operand.shape.length;
-      for (const size of operand.shape) command[at++] = size;
-      for (const stride of operand.strides) command[at++] = stride;
+      const { storage, shape, strides } = operand;
+      const rank = shape.length;
+      storage.beginRead('an operation');
+      numbers[at++] = storage.buffer;
+      numbers[at++] = dtypeCode(operand.dtype);
+      numbers[at++] = operand.offset;
+      numbers[at++] = rank;
+      for (let dim = 0; dim < rank; dim++) {
+        numbers[at + dim] = shape[dim];
+        numbers[at + rank + dim] = strides[dim];
+      }
+      at += 2 * rank;
     } else if (operand) {
-      command[at++] = CONSTANT;
-      command[at++] = dtypeCode(operand.dtype);
-      command[at++] = operand.value;
+      numbers[at++] = CONSTANT;
+      numbers[at++] = dtypeCode(operand.dtype);
+      numbers[at++] = operand.value;
     } else {
-      command[at++] = ABSENT;
+      numbers[at++] = ABSENT;
     }
   }
-  for (const scalar of scalars) command[at++] = scalar;
+  for (let position = 0; position < scalars.length; position++) numbers[at++] = scalars[position];
 }
 
 /** Runs a kernel on the CPU, queues it on a GPU, and does nothing on `meta`. */

@@ -5,6 +5,7 @@
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { sweep } from './background-free';
+import { watchPostponed } from './watching';
 import { strengthen, weaken, type Weak } from './weak';
 
 type Collector = (options?: { type: 'minor' }) => void;
@@ -31,6 +32,7 @@ function findCollector(): Collector {
 function collect(options?: { type: 'minor' }): void {
   collector ??= findCollector();
   collections++;
+  watchPostponed();
   // Some versions of V8 take any argument, even undefined, to mean a minor collection.
   if (options) collector(options);
   else collector();

@@ -12,12 +12,21 @@ export function allocateTemporary(backend: Backend, nbytes: number): Storage {
   return storage;
 }
 
+/** The two halves of `withTemporaries`, for where the cost of a closure shows. */
+export function markTemporaries(): number {
+  return temporaries.length;
+}
+
+export function releaseTemporaries(mark: number): void {
+  while (temporaries.length > mark) temporaries.pop()?.release();
+}
+
 /** Runs `action`, then frees the storage that it made and that nothing has retained. */
 export function withTemporaries<T>(action: () => T): T {
-  const outerCount = temporaries.length;
+  const mark = markTemporaries();
   try {
     return action();
   } finally {
-    while (temporaries.length > outerCount) temporaries.pop()?.release();
+    releaseTemporaries(mark);
   }
 }

@@ -3,12 +3,12 @@
  * sweep once it is unreachable.
  */
 import type { DType } from '../core/dtype';
-import { native } from '../native/addon';
 import type { BufferId } from '../native/types';
 import { metaBackend, type Backend } from './backend';
 import type { ScopeUsage } from './memory-pressure';
 import { retryAfterFreeing } from './out-of-memory';
 import { usageOfOpenScope } from './tidy-scope';
+import { watch, watchLater } from './watching';
 
 /** A file that values are read from. The layer that knows its format implements it. */
 export interface SourceFile {
@@ -130,7 +130,8 @@ export class Storage {
     this.#holders = 1;
     this.#scope = usageOfOpenScope();
     this.backend.pressure.allocated(this.nbytes, this.#scope);
-    native().watch(buffer, this);
+    if (this.#scope) watchLater(this);
+    else watch(this);
   }
 
   observe(observer: StorageObserver): void {

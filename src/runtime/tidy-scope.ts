@@ -1,5 +1,6 @@
 /** The scope of a `tidy`: what was made in it is disposed when it ends. */
 import { ScopeUsage } from './memory-pressure';
+import { watchPostponed } from './watching';
 
 /** Something that a scope releases when it ends. */
 export interface Scoped {
@@ -66,6 +67,7 @@ export function withScope<T>(action: () => T, returnedBy: (result: T) => Survivo
     }
     // The enclosing scope does not hold a spared tensor, so that may be dropped, with its graph.
     scope.usage.close(hasSpared ? undefined : outer?.usage);
+    if (!outer) watchPostponed();
   }
 }
 

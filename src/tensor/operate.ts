@@ -1,6 +1,6 @@
 /** The bridge from tensors to operations, which see only views and never think about ownership. */
-import { isFloat } from '../core/dtype';
-import { withTemporaries } from '../runtime/scope';
+import { isFloat, type DType } from '../core/dtype';
+import { markTemporaries, releaseTemporaries } from '../runtime/scope';
 import type { View } from '../runtime/view';
 import { withCasts } from './autocast';
 import type { Differentiable } from './autograd/differentiable';
@@ -14,6 +14,7 @@ const TENSOR_OR_NUMBER = 'a Tensor or a number';
 type Operands = readonly (Differentiable | number)[];
 type ViewOf<Operand> = Operand extends number ? number : View;
 type ViewsOf<T extends Operands> = { [Position in keyof T]: ViewOf<T[Position]> };
+type Operation<T extends Operands> = (views: ViewsOf<T>, tape: Tape | undefined) => View;
 
 /**
  * Checks the operands, runs an operation on their views, and wraps its result. `run` gets a tape
@@ -23,7 +24,7 @@ type ViewsOf<T extends Operands> = { [Position in keyof T]: ViewOf<T[Position]> 
 export function operate<const T extends Operands>(
   operation: string,
   operands: T,
-  run: (views: ViewsOf<T>, tape: Tape | undefined) => View,
+  run: Operation<T>,
   tensorCount = operands.length,
 ): Tensor {
   const first = operands[0] as Differentiable;
@@ -49,12 +50,29 @@ export function operate<const T extends Operands>(
   }
 
   const node = needsGradient && isRecording() ? nodeFor(operation, operands, views) : undefined;
-  const compute = (given: (View | number)[]) => wrap(first, run(given as ViewsOf<T>, node), node);
   const { autocast } = currentMode();
-  const result = withTemporaries(() =>
-    autocast ? withCasts(operation, autocast, views, compute) : compute(views),
-  );
-  return inheritCut(result, cut);
+  const mark = markTemporaries();
+  try {
+    const result = autocast
+      ? runWithCasts(operation, autocast, first, views, run, node)
+      : wrap(first, run(views as ViewsOf<T>, node), node);
+    return inheritCut(result, cut);
+  } finally {
+    releaseTemporaries(mark);
+  }
+}
+
+/** Apart from `operate`, in which a closure would cost every call an allocation. */
+function runWithCasts<T extends Operands>(
+  operation: string,
+  half: DType,
+  first: Differentiable,
+  views: (View | number)[],
+  run: Operation<T>,
+  node: Node | undefined,
+): Tensor {
+  const compute = (casts: (View | number)[]) => wrap(first, run(casts as ViewsOf<T>, node), node);
+  return withCasts(operation, half, views, compute);
 }
 
 /** The `gradientCut` that an operand gives to its results. Under `noGrad` it gives none. */

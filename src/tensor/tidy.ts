@@ -1,17 +1,19 @@
 /** Releasing tensors by scope. */
 import { checkFunction, checkSynchronous, show } from '../core/checks';
-import { withScope, type Scoped } from '../runtime/tidy-scope';
+import { withScope, type Scoped, type Survivors } from '../runtime/tidy-scope';
 import { readerOf } from './autograd/gradient-holders';
 import { forEachLeaf } from './containers';
 import { TensorHandle } from './handle';
 import type { Tensor } from './tensor';
 import { unseenTensorsIn, warnOfUnseenTensors } from './unseen';
 
-const NOTHING: ReadonlySet<Scoped> = new Set();
+const NOTHING: Survivors = new Set();
 
 /** Adds to `unseen` the instances of classes in the result, each with the tensors that it hides. */
-function tensorsIn(result: unknown, unseen: [object, TensorHandle[]][]): ReadonlySet<Scoped> {
+function tensorsIn(result: unknown, unseen: [object, TensorHandle[]][]): Survivors {
   if (typeof result !== 'object' || result === null) return NOTHING;
+  // The usual result needs no search, and no set.
+  if (result instanceof TensorHandle && !result.holders) return { has: (each) => each === result };
   checkSynchronous('tidy', result, 'In asynchronous code, declare tensors with `using`.');
   const found = new Set<Scoped>();
   forEachLeaf(result, (leaf) => {
