@@ -1,5 +1,6 @@
 /** Every benchmark. As a program, it runs the one that is named and prints its rows as JSON. */
 import { setNumThreads } from 'module-device';
+import { attention } from './attention';
 import { checkpoint } from './checkpoint';
 import { distributed } from './distributed';
 import { extensions } from './extensions';
@@ -20,6 +21,7 @@ export const BENCHMARKS = [
   tracking,
   transfer,
   inference,
+  attention,
   vision,
   sampling,
   host,

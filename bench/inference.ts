@@ -1,14 +1,25 @@
 /** Whole models, and one small operation, against PyTorch eager and ONNX Runtime. */
 import { noGrad, randn, type DType } from 'module-device';
-import { generate } from '../examples/models/gpt2';
+import { KeyValueCache } from '../examples/models/attention';
+import { continueText } from '../examples/models/generation';
 import { AS_FAST, speedRows, timeOn, timePerCall, type Benchmark, type Row } from './harness';
-import { DISTILGPT2, distilGpt2, MINILM, miniLm, tokenIds, tokenList } from './models';
+import {
+  DISTILGPT2,
+  distilGpt2,
+  MINILM,
+  miniLm,
+  SMOLLM2,
+  smolLm2,
+  tokenIds,
+  tokenList,
+} from './models';
 import { inTurns, runPython, type Times } from './python';
 import { sized } from './settings';
 
 const MODELS = {
   MiniLM: { build: miniLm, config: MINILM },
   distilgpt2: { build: distilGpt2, config: DISTILGPT2 },
+  SmolLM2: { build: smolLm2, config: SMOLLM2 },
 };
 const MIB = 2 ** 20;
 const BEYOND_ONNX = { text: '1.25 times as fast', leastSpeedup: 1.25 };
@@ -61,23 +72,21 @@ function forward(
   });
 }
 
-function decoding(target: Target): Benchmark {
+function decoding(target: Target, name: 'distilgpt2' | 'SmolLM2'): Benchmark {
+  const { build, config } = MODELS[name];
   const prompt = tokenList(8);
   const tokens = sized(32, 2);
 
-  return on(target, 'distilgpt2-token', (where) => {
-    using model = distilGpt2(target);
-    const seconds = timePerCall(() => [...generate(model, prompt, tokens)], 1) / tokens;
-    const plan = {
-      task: 'token',
-      ...target,
-      model: 'distilgpt2',
-      config: DISTILGPT2,
-      prompt,
-      tokens,
+  return on(target, `${name}-token`, (where) => {
+    using model = build(target);
+    const generate = () => {
+      using cache = new KeyValueCache(prompt.length + tokens);
+      return [...continueText(model, cache, prompt, { count: tokens })];
     };
+    const seconds = timePerCall(generate, 1) / tokens;
+    const plan = { task: 'token', ...target, model: name, config, prompt, tokens };
     const references = runPython('inference.py', plan) as Times | undefined;
-    const title = `distilgpt2, each of ${tokens} tokens, ${where}`;
+    const title = `${name}, each of ${tokens} tokens, ${where}`;
     return speedRows(title, seconds, references, { PyTorch: AS_FAST });
   });
 }
@@ -119,13 +128,15 @@ function undisposedMemory(): Row[] {
 export const inference: Benchmark[] = [
   forward(CPU, 'MiniLM', 1, 16),
   forward(CPU, 'MiniLM', 8, 128),
-  decoding(CPU),
+  decoding(CPU, 'distilgpt2'),
   on(CPU, 'add', smallAdd),
   on(CPU, 'memory', undisposedMemory),
   ...GPUS.flatMap((gpu) => [
     forward(gpu, 'MiniLM', 1, 16),
     forward(gpu, 'MiniLM', 64, 256),
     forward(gpu, 'distilgpt2', 8, 512),
-    decoding(gpu),
+    decoding(gpu, 'distilgpt2'),
+    forward(gpu, 'SmolLM2', 1, 512),
+    decoding(gpu, 'SmolLM2'),
   ]),
 ];

@@ -12,6 +12,8 @@ def build_model():
     config = PLAN["config"]
     if PLAN["model"] == "MiniLM":
         model = transformers.BertModel(transformers.BertConfig(**config), add_pooling_layer=False)
+    elif PLAN["model"] == "SmolLM2":
+        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**config))
     else:
         model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**config))
     return model.eval().to(PLAN["device"], getattr(torch, PLAN["dtype"]))

@@ -13,6 +13,24 @@ export type Sampler = (logits: Tensor) => Tensor;
 
 export const greedy: Sampler = (logits) => logits.argmax();
 
+export interface Sampling {
+  /** Above 0. The higher, the more even the chances. */
+  temperature: number;
+  /** Only so many of the likeliest tokens are drawn from, */
+  topK: number;
+  /** and of those only the fewest whose chances add up to more than this. */
+  topP: number;
+}
+
+export function randomSampler({ temperature, topK, topP }: Sampling): Sampler {
+  return (logits) => {
+    const { values, indices } = logits.reshape([-1]).topk(Math.min(topK, logits.numel));
+    const chances = values.to('float32').div(temperature).softmax();
+    const likelier = chances.cumsum(0).sub(chances);
+    return indices.gather(0, chances.maskedFill(likelier.gt(topP), 0).multinomial(1));
+  };
+}
+
 export function checkFits(prompt: readonly number[], count: number, limit: number): void {
   if (prompt.length === 0) throw new RangeError('The prompt is empty. Give it at least one token.');
   if (prompt.length + count > limit) {

@@ -5,7 +5,10 @@ import path from 'node:path';
 
 export interface Tokenizer {
   encode(text: string): { ids: number[] };
-  decode(ids: number[], options?: { clean_up_tokenization_spaces?: boolean }): string;
+  decode(
+    ids: number[],
+    options?: { skip_special_tokens?: boolean; clean_up_tokenization_spaces?: boolean },
+  ): string;
 }
 
 function readJson(folder: string, file: string): Record<string, unknown> {

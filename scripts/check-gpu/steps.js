@@ -18,7 +18,11 @@ const DEVICE_TESTS = [...DRIVER_BLOCKS, '--findRelatedTests', '__tests__/support
 /** The cuBLAS stand-in is slow, and changes only these tests. */
 const PRODUCT_TESTS = [...DRIVER_BLOCKS, 'kernels/matmul', 'examples/models', 'layers-pytorch'];
 
-const KERNEL_TESTS = [...DRIVER_BLOCKS, '__tests__/(cuda|kernels)/', 'operations-pytorch'];
+const KERNEL_TESTS = [
+  ...DRIVER_BLOCKS,
+  '__tests__/(cuda|kernels)/',
+  '(operations|transformer)-pytorch',
+];
 
 /** Each worker's context takes hundreds of megabytes of the GPU. */
 const WORKERS = `--maxWorkers=${Math.min(4, availableParallelism())}`;
