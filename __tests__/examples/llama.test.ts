@@ -2,7 +2,7 @@
 import { spawnSync } from 'node:child_process';
 import path from 'node:path';
 import { describePlacement, manualSeed, noGrad, tensor, tidy, toEmpty } from 'module-device';
-import { withEmptyWeights, type Device } from 'module-device';
+import { quantizeModel, withEmptyWeights, type Device } from 'module-device';
 import { expectNoLeaks } from 'module-device/testing';
 import { KeyValueCache } from '../../examples/models/attention';
 import { Conversation } from '../../examples/models/conversation';
@@ -71,9 +71,13 @@ test('Llama generates as it does whole, in less memory than its weights', async 
 describe('on a dry-run H100', () => {
   const simulation = useSimulation({ card: 'H100', execute: false });
 
-  test("a token of a model of SmolLM2's shape takes at most 550 launches", () => {
+  const FORMATS = ['bfloat16', 'q8_0', 'q4_0'] as const;
+
+  test.each(FORMATS)("a token of SmolLM2's shape in %s takes at most 550 launches", (format) => {
     const empty = withEmptyWeights(() => new Llama(SMOLLM2));
-    using model = toEmpty(empty.to('bfloat16'), 'cuda');
+    if (format === 'bfloat16') empty.to(format);
+    else quantizeModel(empty, { format });
+    using model = toEmpty(empty, 'cuda');
     const tokens = generate(model, Array<number>(500).fill(1), 2);
     tokens.next();
     const { length } = launchesOf(simulation(), () => tokens.next());
@@ -89,13 +93,14 @@ test.each([
   [{ temperature: 0.5, topK: 2, topP: 1 }, [0, 16 / 25, 0, 9 / 25]],
   [{ temperature: 1, topK: 9, topP: 0 }, [0, 1, 0, 0]],
 ])('sampling with %j draws each token as often as it should', (settings, shares) => {
-  const draws = 600;
+  const draws = 2000;
   const logits = tensor([[[1, 4, 2, 3]]]).log();
   const sampler = randomSampler(settings);
   const counts = [0, 0, 0, 0];
   manualSeed(1);
   for (let draw = 0; draw < draws; draw++) counts[tidy(() => sampler(logits).item())] += 1 / draws;
-  expectClose(counts, shares, { atol: 0.05 });
+  // A share's standard deviation is at most 0.011.
+  expectClose(counts, shares, { atol: 0.04 });
   expect(counts.map((count) => count > 0)).toEqual(shares.map((share) => share > 0));
 });
 
@@ -115,7 +120,8 @@ describe('a conversation', () => {
       const read = forward.mock.calls[0][0].lastView.numel;
       const [text] = encode.mock.lastCall as [string];
       const { ids } = tokenizer.encode(text);
-      const afresh = tokenizer.decode([...generate(model, ids, options.answerLength)]);
+      const tokens = [...generate(model, ids, options.answerLength)];
+      const afresh = tokenizer.decode(tokens, { clean_up_tokenization_spaces: false });
       return { text, answer, afresh, read, length: ids.length };
     });
   }

@@ -115,13 +115,18 @@ describeEachGpuKernels('matmul', (gpu) => {
     [5, 7, 'columns'],
     [49, 5, 'rows'],
   ] as const)('splits the long sum of %i by %i, with b in %s,', (m, n, b) => {
+    // One row against contiguous columns is split only from a depth of 1024 on.
+    const extra = m === 1 && b === 'columns' ? 768 : 0;
+
     test.each(FLOATS)('and adds the bias once in %s', (dtype) => {
-      expectSameAsCpu(product(m, n, 256, { dtype, b, bias: true }));
-      expectSameAsCpu(product(m, n, 419, { dtype, b, bias: true, batch: m > 1 ? [2] : [] }));
+      expectSameAsCpu(product(m, n, 256 + extra, { dtype, b, bias: true }));
+      expectSameAsCpu(
+        product(m, n, 419 + extra, { dtype, b, bias: true, batch: m > 1 ? [2] : [] }),
+      );
     });
 
     test('with the same bits every time', () => {
-      const operands = product(m, n, 1000, { b }).operands.map(
+      const operands = product(m, n, 1000 + extra, { b }).operands.map(
         (spec) => spec && { ...spec, value: fraction },
       );
       const [first, second] = [0, 1].map(() => run({ kernel: 'matmul', operands }, gpu));

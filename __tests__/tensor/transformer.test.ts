@@ -137,7 +137,9 @@ test('attention over 8,192 tokens adds under 64 MiB to the process', () => {
     const before = process.resourceUsage().maxRSS;
     scaledDotProductAttention(x, x, x, { causal: true });
     console.log(1024 * (process.resourceUsage().maxRSS - before));`;
-  expect(Number(outputOf(['-e', program]))).toBeLessThan(64 * MIB);
+  // A process starts with its parent's size as its peak, so a small one goes between.
+  const relay = `child_process.execFileSync(process.execPath, ['-e', process.argv[1]], { stdio: 'inherit' })`;
+  expect(Number.parseInt(outputOf(['-e', relay, program]))).toBeLessThan(64 * MIB);
 });
 
 describe('attention on a dry-run H100', () => {

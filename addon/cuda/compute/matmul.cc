@@ -19,6 +19,10 @@ constexpr int64_t kDepthMultiple = 32;
 // A shallower part would spend more on its partial results than on its share of the product.
 constexpr int64_t kLeastPartDepth = 128;
 
+// A warp of matvecAlongDepth sums this much in two rounds of loads, in less time than a launch
+// takes.
+constexpr int64_t kShallowDot = 1024;
+
 // Batches that share `b`, as in a linear layer, are one taller product if their rows line up.
 void foldBatchesIntoRows(MatmulParameters& p) {
   Layout<2>& batches = p.batches;
@@ -38,6 +42,7 @@ void foldBatchesIntoRows(MatmulParameters& p) {
 struct Choice {
   KernelName kernel;
   Grid grid;
+  int64_t leastSplitDepth = 2 * kLeastPartDepth;
 };
 
 template <typename Tile>
@@ -50,8 +55,10 @@ Choice chooseKernel(const ComputeContext& context, const MatmulParameters& p) {
   if (!isFloat(p.dtype)) return tiled<SmallTile>({ptx::matmul, "matmulInteger"}, p);
   if (p.m <= kMaxMatvecRows) {
     const bool alongDepth = p.n == 1 || p.b.depthStride <= p.b.outerStride;
-    if (alongDepth) return tiled<MatvecAlongDepth>({ptx::matvec, "matvecAlongDepth"}, p);
-    return tiled<MatvecAlongColumns>({ptx::matvec, "matvecAlongColumns"}, p);
+    if (!alongDepth) return tiled<MatvecAlongColumns>({ptx::matvec, "matvecAlongColumns"}, p);
+    Choice dots = tiled<MatvecAlongDepth>({ptx::matvec, "matvecAlongDepth"}, p);
+    dots.leastSplitDepth = kShallowDot;
+    return dots;
   }
   if (p.m <= SmallTile::kRows - FlatTile::kRows) {
     return tiled<FlatTile>({ptx::matmul, "matmulFlat"}, p);
@@ -67,7 +74,7 @@ Choice chooseKernel(const ComputeContext& context, const MatmulParameters& p) {
 // there is no memory for the partial results.
 bool queueSplit(ComputeContext& context, Choice choice, const MatmulParameters& p) {
   const int64_t wanted = partsToFillGpu(context, choice.grid.blocks);
-  if (!isFloat(p.dtype) || wanted == 1 || p.k < 2 * kLeastPartDepth) return false;
+  if (!isFloat(p.dtype) || wanted == 1 || p.k < choice.leastSplitDepth) return false;
 
   const int64_t evenDepth = p.k / wanted / kDepthMultiple * kDepthMultiple;
   const int64_t partDepth = std::max(evenDepth, kLeastPartDepth);
