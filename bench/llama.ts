@@ -32,7 +32,7 @@ const DECODING: SpeedTarget = { text: 'at least as fast; aim for 1.3 times', lea
 const PROMPT: SpeedTarget = { text: '1.3 times as fast; aim for 2', leastSpeedup: 1.3 };
 
 const TEXT_FILE = '/usr/share/common-licenses/GPL-3';
-const WINDOWS = 8;
+const WINDOWS = 4;
 const WINDOW_TOKENS = 512;
 
 const usesReference = () => settings.references && settings.mode !== 'tiny' && hasLlamaCpp();
