@@ -17,9 +17,10 @@ async function secondsFor(sequence, { prompt, count }) {
 /** The mean of the negative log-likelihoods of all tokens but the first. */
 async function lossOf(sequence, { window }) {
   const targets = window.slice(1);
+  // The token that is selected has the largest logit. In 3.22.3, `includeMax` leaves that one out.
   const asking = (target) => ({
     generateNext: {
-      logits: { filter: { tokens: [target], includeMax: true } },
+      logits: { filter: { tokens: [target], includeSelected: true } },
       totalLogitWeight: true,
     },
   });
