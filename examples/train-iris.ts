@@ -148,7 +148,7 @@ async function main(): Promise<void> {
   // Plain `cuda` would put every rank on the first GPU.
   const wanted = values.device ?? group.device.type;
   const trainOn = wanted === group.device.type ? group.device : device(wanted);
-  using _gpus = useGpus((trainOn.index ?? 0) + 1);
+  using _gpus = ['cpu', 'cuda'].includes(trainOn.type) ? useGpus((trainOn.index ?? 0) + 1) : null;
 
   manualSeed(0);
   const training = flowers((row) => row % HELD_OUT_EVERY !== 0);
