@@ -6,6 +6,7 @@ import { distributed } from './distributed';
 import { extensions } from './extensions';
 import { host } from './host';
 import { inference } from './inference';
+import { llama } from './llama';
 import { matmul } from './matmul';
 import { planning } from './planning';
 import { sampling } from './sampling';
@@ -22,6 +23,7 @@ export const BENCHMARKS = [
   transfer,
   inference,
   attention,
+  llama,
   vision,
   sampling,
   host,

@@ -1,32 +1,19 @@
 /** SmolLM2 on the CPU against node-llama-cpp, with the same tensors in the same formats. */
 import { readFileSync } from 'node:fs';
-import { crossEntropy, manualSeed, noGrad, quantizeModel, tensor, tidy } from 'module-device';
+import { crossEntropy, noGrad, quantizeModel, tensor, tidy } from 'module-device';
 import { modelFolder } from '../examples/hub';
 import { KeyValueCache } from '../examples/models/attention';
 import { continueText } from '../examples/models/generation';
-import { Llama, loadLlama, type LlamaConfig } from '../examples/models/llama';
+import { loadLlama, type Llama } from '../examples/models/llama';
 import { loadTokenizer } from '../examples/models/pretrained';
 import { median, speedRow, type Benchmark, type Row, type SpeedTarget } from './harness';
 import { ATTENTIONS, hasLlamaCpp, LlamaCpp, MISSING_LLAMA_CPP, type Text } from './llama-cpp';
-import { tokenList } from './models';
+import { smolLm2, tokenList } from './models';
 import { roundsOf, settings, sized } from './settings';
 
 const MODEL = 'HuggingFaceTB/SmolLM2-135M-Instruct';
 const FORMATS = ['bfloat16', 'q8_0', 'q4_0'] as const;
 type Format = (typeof FORMATS)[number];
-
-/** Its sizes, for seeded weights: with no reference to run, nothing is downloaded. */
-const SMOLLM2: LlamaConfig = {
-  vocab_size: sized(49_152, 64),
-  max_position_embeddings: 8192,
-  hidden_size: sized(576, 96),
-  intermediate_size: sized(1536, 32),
-  num_attention_heads: sized(9, 3),
-  num_key_value_heads: 3,
-  num_hidden_layers: sized(30, 1),
-  rms_norm_eps: 1e-5,
-  tie_word_embeddings: true,
-};
 
 const DECODING: SpeedTarget = { text: 'at least as fast; aim for 1.3 times', leastSpeedup: 1 };
 const PROMPT: SpeedTarget = { text: '1.3 times as fast; aim for 2', leastSpeedup: 1.3 };
@@ -41,10 +28,10 @@ function load(folder: string, format: Format): Promise<Llama> {
   return loadLlama(folder, format === 'bfloat16' ? { dtype: format } : { quantize: format });
 }
 
+/** With no reference to run, nothing is downloaded. */
 function seeded(format: Format): Llama {
-  manualSeed(0);
-  const model = new Llama(SMOLLM2);
-  return format === 'bfloat16' ? model.to(format) : quantizeModel(model, { format });
+  if (format === 'bfloat16') return smolLm2({ dtype: format });
+  return quantizeModel(smolLm2({ dtype: 'float32' }), { format });
 }
 
 /** Each of `count` tokens after the one that the prompt gives, or with a count of 0 that one. */

@@ -5,6 +5,7 @@
  *
  * docs/models.md lists the other options.
  */
+import { tmpdir } from 'node:os';
 import { createInterface } from 'node:readline';
 import { parseArgs } from 'node:util';
 import { bestDevice, device, manualSeed } from 'module-device';
@@ -60,7 +61,15 @@ function loadOptionsOf(values: Values): LlamaOptions {
   const dtype = (values.dtype as DType | undefined) ?? (quantize ? 'float32' : 'bfloat16');
   const budget = values['max-memory'];
   if (budget === undefined) return { dtype, quantize, device: target };
-  return { dtype, quantize, deviceMap: 'auto', maxMemory: { [String(target)]: budget } };
+  // Packed weights that are bound for disk cannot be streamed from a checkpoint of floats.
+  const offloadDir = quantize && tmpdir();
+  return {
+    dtype,
+    quantize,
+    deviceMap: 'auto',
+    maxMemory: { [String(target)]: budget },
+    offloadDir,
+  };
 }
 
 function answer(conversation: Conversation, question: string): void {

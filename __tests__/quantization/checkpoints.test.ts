@@ -97,7 +97,7 @@ describe('a load of several slabs', () => {
   const buildEmpty = () => quantizeModel(withEmptyWeights(build), { format: 'q8_0' });
   const packedBytes = (300 + 700) * 128 * 34;
   const weightsOf = (model: Sequential) =>
-    Buffer.concat([...model].map((layer) => (layer as Linear).weight.cpu().toBytes()));
+    Buffer.concat(model.parameters().map((parameter) => parameter.cpu().toBytes()));
 
   let reference: Sequential;
   beforeEach(async () => {
@@ -123,9 +123,11 @@ describe('a load of several slabs', () => {
     expect(new Set(counts).size).toBeGreaterThan(5);
     expect(counts).toEqual(counts.toSorted((a, b) => a - b));
     expect(reports.at(-1)).toEqual({ bytes: totalBytes, totalBytes });
-    expect(weightsOf(model).equals(weightsOf(quantizeModel(reference, { format: 'q8_0' })))).toBe(
-      true,
-    );
+    expect(
+      weightsOf(model).equals(
+        weightsOf(quantizeModel(reference, { format: 'q8_0' }).to('float32')),
+      ),
+    ).toBe(true);
   });
 
   test('leaves the model empty and no file behind if it is aborted, or does not fit', async () => {
@@ -167,6 +169,17 @@ describeEachGpu('with a device map', (gpu) => {
     await loadModel(again, packed(), { deviceMap });
     expectWorks(again);
     expect(bytesOfState(again.cpu())).toEqual(bytesOfState(packedModel()));
+  });
+
+  test('new values that are in no file keep a weight that was on disk on the CPU', async () => {
+    await saveModel(packedModel('q8_0', 2), packed());
+    for (const source of [floats(), readFileSync(floats())]) {
+      const model = emptyModel();
+      await loadModel(model, packed(), { deviceMap });
+      await loadModel(model, source);
+      expect([model.up.weight.device, model.device]).toEqual([device('cpu'), gpu]);
+      expectClose(logitsOf(model), logitsOf(packedModel()), { atol: 2e-3 });
+    }
   });
 
   test('a plan counts the packed sizes', async () => {

@@ -87,12 +87,13 @@ describe('a tie', () => {
 
   test('is not made by lying side by side in one storage', () => {
     const fused = randn([4, 32]);
-    const model = new Sequential(new Linear(32, 2), new Linear(32, 2));
+    const layers = [new Linear(32, 2), new Linear(32, 2)];
+    const model = new Sequential(...layers);
     for (const at of [0, 1]) {
-      (model[at] as Linear).weight = new Parameter(fused.slice(0, 2 * at, 2 * at + 2));
+      layers[at].weight = new Parameter(fused.slice(0, 2 * at, 2 * at + 2));
     }
     expect(packedPaths(quantizeModel(model, q8))).toEqual(['0', '1']);
-    expectClose(unpack((model[1] as Linear).weight, 'q8_0'), fused.slice(0, 2, 4), { atol: 0.03 });
+    expectClose(unpack(layers[1].weight, 'q8_0'), fused.slice(0, 2, 4), { atol: 0.03 });
   });
 });
 

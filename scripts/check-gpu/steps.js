@@ -20,7 +20,7 @@ const PRODUCT_TESTS = [...DRIVER_BLOCKS, 'kernels/matmul', 'examples/models', 'l
 
 const KERNEL_TESTS = [
   ...DRIVER_BLOCKS,
-  '__tests__/(cuda|kernels)/',
+  '__tests__/(cuda|kernels|quantization)/',
   '(operations|transformer)-pytorch',
 ];
 

@@ -33,10 +33,18 @@ function loadOnto(target: Target, plan: LoadPlan): Relocation {
     destinationOf: (entry) => {
       const dtype = plan.dtypeOf(entry.tensor);
       const { device, execution } = move.destinationOf(entry, dtype);
-      // A weight that is offloaded to disk is on meta too, and is then read from the new file.
-      const isEmpty = device === META && !execution;
       const source = plan.views.get(entry.tensor);
-      return { device: isEmpty ? CPU : device, dtype, execution, source };
+      if (device !== META) return { device, dtype, execution, source };
+      // A weight that is offloaded to disk is on meta too. It is read from the new file if its
+      // values are in one, and otherwise, as when they were packed on the way, stays on the CPU.
+      if (execution && (!source || source.storage.file))
+        return { device, dtype, execution, source };
+      return {
+        device: CPU,
+        dtype,
+        source,
+        execution: execution?.device === CPU ? undefined : execution,
+      };
     },
   };
 }
