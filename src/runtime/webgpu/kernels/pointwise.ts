@@ -56,7 +56,9 @@ export function random(distribution: 'uniform' | 'normal'): Kernel<'uniform' | '
 
 export const rotary: Kernel<'rotary'> = (queue, [out, source, cos, sin], [interleaved]) => {
   const batch = out.shape.slice(0, -1);
-  const repeated = (table: View) => table.with(batch, batch.map(() => 0).with(-1, table.shape[1]));
+  const pairs = cos.shape[1];
+  const strides = [...batch.map(() => 0).with(-1, pairs), 1];
+  const repeated = (table: View) => table.with([...batch, pairs], strides);
   queuePass(queue, {
     file: 'rotary',
     operands: { out, source, cos: repeated(cos), sin: repeated(sin) },
