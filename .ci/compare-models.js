@@ -1,7 +1,7 @@
 // Compares examples/models with transformers, on the real checkpoints.
 const assert = require('node:assert/strict');
 const { execFileSync } = require('node:child_process');
-const { cuda } = require('module-device');
+const { listDevices } = require('module-device');
 const { simulateCuda } = require('module-device/testing');
 const { modelFolder } = require('../out/examples/hub');
 const { embed, loadBert } = require('../out/examples/models/bert');
@@ -42,8 +42,9 @@ async function main() {
   const output = execFileSync(process.env.MODULE_DEVICE_PYTHON, script, { maxBuffer: 2 ** 26 });
   const expected = JSON.parse(output);
 
-  const realDevices = cuda.isAvailable() ? ['cpu', 'cuda:0'] : ['cpu'];
-  for (const device of realDevices) {
+  const devices = listDevices().map(String);
+  assert.ok(devices.includes('webgpu:0'), 'There is no WebGPU adapter.');
+  for (const device of devices) {
     await checkBert(bert, expected.bert, device, device);
     await checkGpt2(gpt2, expected.gpt2, device, device);
   }

@@ -1,7 +1,7 @@
 // Compares examples/models/llama.ts and the chat program with transformers, on the real SmolLM2.
 const assert = require('node:assert/strict');
 const { execFileSync } = require('node:child_process');
-const { cuda, describePlacement, noGrad, tensor } = require('module-device');
+const { describePlacement, listDevices, noGrad, tensor } = require('module-device');
 const { modelFolder } = require('../out/examples/hub');
 const { KeyValueCache } = require('../out/examples/models/attention');
 const { generate, loadLlama } = require('../out/examples/models/llama');
@@ -44,7 +44,9 @@ async function main() {
   const output = execFileSync(process.env.MODULE_DEVICE_PYTHON, script, { maxBuffer: 2 ** 26 });
   const expected = JSON.parse(output);
 
-  for (const device of cuda.isAvailable() ? ['cpu', 'cuda:0'] : ['cpu']) {
+  const devices = listDevices().map(String);
+  assert.ok(devices.includes('webgpu:0'), 'There is no WebGPU adapter.');
+  for (const device of devices) {
     await checkModel(folder, expected, `on ${device}`, { device });
   }
   const offloading = { deviceMap: 'auto', maxMemory: { cpu: '400MiB' } };

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # The real MiniLM and distilgpt2 compute what transformers does, and their two programs run.
 set -euo pipefail
+source .ci/webgpu/env.sh
 
 MODULE_DEVICE_PYTHON=$MODULE_DEVICE_TOOLS/venv/bin/python node .ci/compare-models.js
 

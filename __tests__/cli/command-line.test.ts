@@ -1,12 +1,12 @@
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
-import { saveSafetensors, zeros } from 'module-device';
+import { saveSafetensors, webgpu, zeros } from 'module-device';
 import { simulateCuda } from 'module-device/testing';
 import { runCommandLine } from '../../src/cli/command-line';
 import * as loader from '../../src/native/addon';
 import * as kernels from '../../src/runtime/launch';
-import { describeEachCudaGpu } from '../support/devices';
+import { describeEachCudaGpu, describeWebGpu } from '../support/devices';
 import { ROOT, runNode } from '../support/programs';
 
 const run = (...args: string[]) => runCommandLine(args);
@@ -68,7 +68,22 @@ describeEachCudaGpu('doctor', () => {
   });
 });
 
+describeWebGpu('doctor', () => {
+  test('tests the adapter, and never passes a software one off as a GPU', async () => {
+    const { exitCode, stdout } = await run('doctor');
+    expect(stdout).not.toContain('FAILED');
+    expect(stdout).toMatch(/^webgpu:0: .*\n +copies +ok[^]*matmul +ok/m);
+    const { isSoftware } = webgpu.getDeviceProperties();
+    expect(stdout.includes("(a software adapter's, not a GPU's)")).toBe(isSoftware);
+    expect(exitCode).toBe(0);
+  });
+});
+
 describe('doctor', () => {
+  beforeEach(() => {
+    jest.spyOn(webgpu, 'isAvailable').mockReturnValue(false);
+  });
+
   test('tests each GPU, and never passes the simulator off as one', async () => {
     using simulation = simulateCuda({ devices: 2, memory: '64MiB' });
     const gpu = { totalMemory: 2 ** 26, cublas: { active: false } };

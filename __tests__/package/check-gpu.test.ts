@@ -20,7 +20,10 @@ afterAll(() => rmSync(folder, { recursive: true }));
 
 function check(args: string[], env: NodeJS.ProcessEnv) {
   const file = path.join(folder, 'report.md');
-  const { status } = runNode(['scripts/check-gpu', '--skip-build', '--report', file, ...args], env);
+  const { status } = runNode(['scripts/check-gpu', '--skip-build', '--report', file, ...args], {
+    MODULE_DEVICE_WEBGPU: 'off',
+    ...env,
+  });
   return { status, report: readFileSync(file, 'utf8') };
 }
 

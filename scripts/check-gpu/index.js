@@ -5,7 +5,7 @@ const path = require('node:path');
 const { parseArgs } = require('node:util');
 const { render, verdictOf } = require('./report');
 const { runProgram } = require('./run-program');
-const { build, doctor, GPU_STEPS } = require('./steps');
+const { build, doctor, GPU_STEPS, stepsFor } = require('./steps');
 
 const DEFAULT_MINUTES = 7.5;
 const MAX_MINUTES = 24 * 60;
@@ -83,9 +83,9 @@ async function check({ report, minutes, selected, skipBuild }, scratch) {
   if (skipBuild || (await perform(build)).status === 'passed') {
     state.machine = (await perform(doctor)).machine;
   }
-  if (state.machine?.gpus.length > 0) {
+  if (state.machine) {
     const notAsked = () => ({ status: 'skipped', summary: 'It was not asked for.' });
-    for (const step of GPU_STEPS) {
+    for (const step of stepsFor(state.machine)) {
       await perform(selected.includes(step.name) ? step : { ...step, run: notAsked });
     }
   }

@@ -28,20 +28,32 @@ function redact(text, env = process.env) {
   return safe.replace(/(\b\w:)?[/\\]+(home|Users)[/\\]+[^/\\\s]+/g, '~');
 }
 
+/** The names of the devices that were tested. One that is not hardware says so. */
+function placesOf({ driver, gpus, webgpu }) {
+  const places = gpus.slice(0, 1).map(({ name }) => {
+    return driver.simulated ? `the simulator (${name}), not on a GPU` : name;
+  });
+  if (!webgpu?.adapter) return places;
+  const { name, isSoftware } = webgpu.adapter;
+  return [
+    ...places,
+    isSoftware ? `a software adapter (${name}), not on a GPU` : `${name} (WebGPU)`,
+  ];
+}
+
 function verdictOf({ machine, results, finished }) {
   if (!finished) {
     return { exitCode: 1, text: 'UNFINISHED: the run was stopped, or is still going.' };
   }
-  if (machine?.addon.loaded && machine.gpus.length === 0) {
+  const places = machine ? placesOf(machine) : [];
+  if (machine?.addon.loaded && places.length === 0) {
     return { exitCode: 3, text: 'NO GPU: nothing was tested.' };
   }
 
   const titles = (...statuses) =>
     results.filter(({ status }) => statuses.includes(status)).map(({ title }) => title);
   const [failed, skipped] = [titles('failed', 'out of time'), titles('skipped')];
-  const gpu = machine?.gpus[0]?.name;
-  const place = machine?.driver?.simulated ? `the simulator (${gpu}), not on a GPU` : gpu;
-  const where = gpu ? ` on ${place}` : '';
+  const where = places.length > 0 ? ` on ${places.join(', and on ')}` : '';
   if (failed.length > 0) return { exitCode: 1, text: `FAILED${where}: ${failed.join('; ')}.` };
   const gaps = skipped.length > 0 ? ` Skipped: ${skipped.join('; ')}.` : '';
   return { exitCode: 0, text: `PASSED${where}.${gaps}` };
@@ -55,7 +67,7 @@ function describeMachine(machine) {
     `${processor}, ${os.availableParallelism()} threads, ${gibibytes(os.totalmem())}`,
   ];
   if (machine) {
-    const { version, driver, gpus } = machine;
+    const { version, driver, gpus, webgpu } = machine;
     lines.unshift(`module-device ${version}`);
     if (driver?.cudaVersion) {
       lines.push(
@@ -66,6 +78,10 @@ function describeMachine(machine) {
       lines.push(
         `${device}: ${name}, compute capability ${computeCapability}, ${gibibytes(totalMemory)}`,
       );
+    }
+    if (webgpu?.adapter) {
+      const { device, name, driver: description } = webgpu.adapter;
+      lines.push(`${device}: ${name}, ${description}`);
     }
   }
   return lines.map((line) => `- ${line}`).join('\n');

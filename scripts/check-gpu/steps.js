@@ -13,7 +13,9 @@ const NODE = process.execPath;
 const DRIVER_BLOCKS = ['--testNamePattern', 'on a real GPU|on the simulator as the driver'];
 
 /** Every file with such a block imports that one. */
-const DEVICE_TESTS = [...DRIVER_BLOCKS, '--findRelatedTests', '__tests__/support/devices.ts'];
+const RELATED_TESTS = ['--findRelatedTests', '__tests__/support/devices.ts'];
+
+const DEVICE_TESTS = [...DRIVER_BLOCKS, ...RELATED_TESTS];
 
 /** The cuBLAS stand-in is slow, and changes only these tests. */
 const PRODUCT_TESTS = [...DRIVER_BLOCKS, 'kernels/matmul', 'examples/models', 'layers-pytorch'];
@@ -80,6 +82,12 @@ async function askNvidiaSmi(run) {
   return answer?.status === 0 ? answer.stdout : '';
 }
 
+function describeChecks({ device, checks }) {
+  return checks.map(
+    (check) => `${device} ${check.name}: ${check.passed ? 'ok' : 'FAILED'}, ${check.detail}`,
+  );
+}
+
 const doctor = {
   title: 'doctor',
   async run({ run }) {
@@ -92,15 +100,16 @@ const doctor = {
     }
     if (!machine.gpus) return resultOf(ended);
 
-    const { addon, driver, gpus, verdict } = machine;
+    const { addon, driver, gpus, webgpu, verdict } = machine;
     const lines = gpus.flatMap(({ device, cublas, checks }) => [
       `${device} cuBLAS: ${cublas?.active ? 'in use' : 'unused'}, ${cublas?.detail ?? 'not asked'}`,
-      ...checks.map(
-        (check) => `${device} ${check.name}: ${check.passed ? 'ok' : 'FAILED'}, ${check.detail}`,
-      ),
+      ...describeChecks({ device, checks }),
     ]);
+    if (webgpu?.adapter) lines.push(...describeChecks(webgpu.adapter));
+    else if (webgpu) lines.push(`WebGPU: ${webgpu.unavailableReason}`);
     if (gpus.length > 0 && !driver.simulated) lines.push(await askNvidiaSmi(run));
-    const summary = addon.error ?? driver.unavailableReason ?? verdict;
+    const summary =
+      addon.error ?? (webgpu.adapter ? verdict : (driver.unavailableReason ?? verdict));
     const status = ended.status === 0 ? 'passed' : 'failed';
     return { status, summary, output: lines.join('\n'), machine };
   },
@@ -185,7 +194,18 @@ const sanitizer = {
   },
 };
 
-/** The slowest comes last, so that running out of time costs the least. */
-const GPU_STEPS = [withoutCublas, withCublas, limits, benchmarks, sanitizer];
+const onWebGpu = {
+  name: 'webgpu',
+  title: 'Device tests on WebGPU',
+  run: (context) => runJest(context, [WORKERS, '--testNamePattern', 'on WebGPU', ...RELATED_TESTS]),
+};
 
-module.exports = { build, doctor, GPU_STEPS };
+/** The slowest comes last, so that running out of time costs the least. */
+const GPU_STEPS = [withoutCublas, withCublas, onWebGpu, limits, benchmarks, sanitizer];
+
+/** The steps for which the machine has a device. All but one need CUDA. */
+function stepsFor({ gpus, webgpu }) {
+  return GPU_STEPS.filter((step) => (step === onWebGpu ? webgpu?.adapter : gpus.length > 0));
+}
+
+module.exports = { build, doctor, GPU_STEPS, stepsFor };

@@ -9,7 +9,7 @@ import { EXIT, packageVersion, type Outcome } from './outcome';
 const HELP = `Usage: module-device <command> [--json]
 
 Commands:
-  doctor                Report the addon, the CUDA driver, the GPUs and cuBLAS, and test each GPU
+  doctor                Report the addon, the CUDA driver, cuBLAS and WebGPU, and test each GPU
   inspect <checkpoint>  List the tensors of a safetensors file, a shard index or a folder
 
 Options:

@@ -7,6 +7,7 @@ import { SIMULATOR_PATH } from '../native/simulator';
 import type { CudaBackend } from '../runtime/cuda-backend';
 import { cudaDriver } from '../runtime/cuda-driver';
 import { distributedRows, examineDistributed, type DistributedReport } from './doctor-distributed';
+import { examineWebGpu, type AdapterReport, type WebGpuReport } from './doctor-webgpu';
 import { EXIT, packageVersion, type Outcome } from './outcome';
 import { attempt, selfTest, type Check } from './self-test';
 
@@ -36,7 +37,9 @@ interface Report {
   platform: string;
   addon: AddonReport;
   driver?: DriverReport;
+  /** The CUDA ones. */
   gpus: GpuReport[];
+  webgpu?: WebGpuReport;
   distributed?: DistributedReport;
 }
 
@@ -67,19 +70,34 @@ function examineGpu(backend: CudaBackend, simulated: boolean): GpuReport {
     const { free } = backend.memoryInfo();
     return `${showBytes(free)} free`;
   });
-  const checks = start.passed ? [start, ...selfTest(backend.device, simulated)] : [start];
+  const facts = {
+    imitation: simulated ? 'the simulator' : undefined,
+    peers: cudaDriver().gpus.map((gpu) => gpu.device),
+    multiprocessors: properties.multiProcessorCount,
+  };
+  const checks = start.passed ? [start, ...selfTest(backend.device, facts)] : [start];
   const computeCapability = `${major}.${minor}`;
   return { device: String(backend.device), name, computeCapability, totalMemory, cublas, checks };
 }
 
-function judge({ addon, driver, gpus }: Report): { exitCode: number; verdict: string } {
+/** Says so if no hardware was tested. */
+function whereTested({ driver, gpus, webgpu }: Report): string {
+  const imitations = [
+    ...(gpus.length > 0 ? [driver?.simulated && 'the simulator'] : []),
+    ...(webgpu?.adapter ? [webgpu.adapter.isSoftware && 'a software adapter'] : []),
+  ];
+  return imitations.every(Boolean) ? ` on ${imitations.join(' and ')}, not on a GPU` : '';
+}
+
+function judge(report: Report): { exitCode: number; verdict: string } {
+  const { addon, gpus, webgpu } = report;
   if (!addon.loaded) return { exitCode: EXIT.failed, verdict: 'Nothing works without the addon.' };
-  if (gpus.length === 0) {
+  const checks = [...gpus.flatMap((gpu) => gpu.checks), ...(webgpu?.adapter?.checks ?? [])];
+  if (checks.length === 0) {
     return { exitCode: EXIT.noGpu, verdict: 'There is no GPU to test. Models can run on the CPU.' };
   }
-  const checks = gpus.flatMap((gpu) => gpu.checks);
   const failures = checks.filter((check) => !check.passed).length;
-  const where = driver?.simulated ? ' on the simulator, not on a GPU' : '';
+  const where = whereTested(report);
   if (failures === 0) return { exitCode: EXIT.ok, verdict: `All checks passed${where}.` };
   const verdict =
     `${failures} of ${checks.length} checks failed${where}. ` +
@@ -87,7 +105,8 @@ function judge({ addon, driver, gpus }: Report): { exitCode: number; verdict: st
   return { exitCode: EXIT.failed, verdict };
 }
 
-function describeMachine({ version, node, platform, addon, driver, distributed }: Report): string {
+function describeMachine(report: Report): string {
+  const { version, node, platform, addon, driver, webgpu, distributed } = report;
   const rows = [['module-device', `${version}, on Node ${node}, ${platform}`]];
   rows.push([
     'addon',
@@ -99,18 +118,28 @@ function describeMachine({ version, node, platform, addon, driver, distributed }
     rows.push(['CUDA driver', driver.simulated ? 'the simulator' : driver.library]);
     rows.push(['CUDA', driver.cudaVersion ?? `unavailable. ${driver.unavailableReason ?? ''}`]);
   }
+  if (webgpu) {
+    rows.push([
+      'WebGPU',
+      webgpu.adapter?.driver ?? `unavailable. ${webgpu.unavailableReason ?? ''}`,
+    ]);
+  }
   if (distributed) rows.push(...distributedRows(distributed));
   return tabulate(rows);
 }
 
+function rowsOf(checks: readonly Check[]): string[][] {
+  return checks.map(({ name, passed, detail }) => ['', name, passed ? 'ok' : 'FAILED', detail]);
+}
+
+function describeAdapter({ device, name, isSoftware, totalMemory, checks }: AdapterReport): string {
+  const facts = [name, isSoftware ? 'software' : 'hardware', `up to ${showBytes(totalMemory)}`];
+  return `${device}: ${facts.join(', ')}\n${tabulate(rowsOf(checks))}`;
+}
+
 function describeGpu(gpu: GpuReport): string {
   const { device, name, computeCapability, totalMemory, cublas, checks } = gpu;
-  const rows = checks.map((check) => [
-    '',
-    check.name,
-    check.passed ? 'ok' : 'FAILED',
-    check.detail,
-  ]);
+  const rows = rowsOf(checks);
   if (cublas) rows.unshift(['', 'cuBLAS', cublas.active ? 'in use' : 'unused', cublas.detail]);
   const facts = [name, `compute capability ${computeCapability}`, showBytes(totalMemory)];
   return `${device}: ${facts.join(', ')}\n${tabulate(rows)}`;
@@ -128,10 +157,13 @@ export function doctor(): Outcome {
     report.driver = examineDriver();
     const { simulated } = report.driver;
     report.gpus = cudaDriver().gpus.map((gpu) => examineGpu(gpu, simulated));
+    report.webgpu = examineWebGpu();
     report.distributed = examineDistributed();
   }
 
   const { exitCode, verdict } = judge(report);
-  const text = [describeMachine(report), ...report.gpus.map(describeGpu), verdict].join('\n\n');
+  const adapter = report.webgpu?.adapter;
+  const devices = [...report.gpus.map(describeGpu), ...(adapter ? [describeAdapter(adapter)] : [])];
+  const text = [describeMachine(report), ...devices, verdict].join('\n\n');
   return { exitCode, report: { ...report, verdict }, text };
 }

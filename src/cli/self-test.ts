@@ -1,11 +1,11 @@
-/** The doctor's tests of one GPU. They also show what only real hardware can: that our PTX runs. */
+/** The doctor's tests of one GPU. They also show what only real hardware can: that our kernels run. */
 import { randomBytes } from 'node:crypto';
 import { CPU, type Device } from '../core/device';
 import { MIB, showBytes } from '../core/size';
+import { backendFor } from '../runtime/devices';
 import { launch } from '../runtime/launch';
 import { manualSeed } from '../runtime/random';
 import { ones, rand, randn, tensor, zeros } from '../tensor/create';
-import { cuda } from '../tensor/cuda';
 import { where } from '../tensor/functions';
 import type { Tensor } from '../tensor/tensor';
 import { tidy } from '../tensor/tidy';
@@ -16,14 +16,23 @@ export interface Check {
   detail: string;
 }
 
+/** What the tests must know of a GPU. */
+export interface GpuFacts {
+  /** What it is, if it is not hardware: such as 'the simulator'. */
+  imitation: string | undefined;
+  /** The GPUs of its kind, itself included. */
+  peers: readonly Device[];
+  multiprocessors: number;
+}
+
 /** Makes normal random numbers on the CPU, and hands them over on the device under test. */
 type Inputs = (...shape: number[]) => Tensor;
 
 interface Family {
   /** Relative to the largest value of a result. 0 asks for the same numbers. */
   tolerance: number;
-  /** `target` is the CPU, and then `gpu`. */
-  compute(inputs: Inputs, target: Device, gpu: Device): Tensor[];
+  /** `target` is the CPU, and then the GPU. */
+  compute(inputs: Inputs, target: Device, facts: GpuFacts): Tensor[];
 }
 
 /** Both forms of each product. cuBLAS does not take the strides of the second, so ours runs too. */
@@ -70,15 +79,12 @@ const FAMILIES: Readonly<Record<string, Family>> = {
   },
   matmul: {
     tolerance: 1e-5,
-    compute: (inputs, _target, gpu) => {
+    compute: (inputs, _target, { multiprocessors }) => [
+      ...[2, 20, 70].flatMap((m) => products(inputs, m, 67, 45)),
       // The largest tile is used only when there is one for every multiprocessor.
-      const tiles = cuda.getDeviceProperties(gpu).multiProcessorCount;
-      return [
-        ...[2, 20, 70].flatMap((m) => products(inputs, m, 67, 45)),
-        ...products(inputs, 128 * tiles, 100, 10),
-        inputs(3, 5, 7).to('int32').matmul(inputs(7, 4).to('int32')),
-      ];
-    },
+      ...products(inputs, 128 * multiprocessors, 100, 10),
+      inputs(3, 5, 7).to('int32').matmul(inputs(7, 4).to('int32')),
+    ],
   },
   'matmul in halves': {
     tolerance: 1e-2,
@@ -129,10 +135,10 @@ function relativeError(expected: Tensor, actual: Tensor): number {
   return actual.sub(expected).abs().max().item() / expected.abs().max().item();
 }
 
-function compareWithCpu(family: Family, gpu: Device): string {
+function compareWithCpu(family: Family, gpu: Device, facts: GpuFacts): string {
   const [expected, actual] = [CPU, gpu].map((target) => {
     manualSeed(0);
-    const results = family.compute((...shape) => randn(shape).to(target), target, gpu);
+    const results = family.compute((...shape) => randn(shape).to(target), target, facts);
     return results.map((result) => result.cpu().to('float32'));
   });
   const error = Math.max(...expected.map((result, at) => relativeError(result, actual[at])));
@@ -144,19 +150,20 @@ function compareWithCpu(family: Family, gpu: Device): string {
   );
 }
 
-function testCopies(gpu: Device): string {
+function testCopies(gpu: Device, { peers }: GpuFacts): string {
   const sent = randomBytes(MIB + 1);
   const resident = tensor(sent).to(gpu);
-  for (let index = 0; index < cuda.deviceCount(); index++) {
-    if (!sent.equals(resident.cuda(index).cpu().toTypedArray() as Uint8Array)) {
-      throw new Error(`bytes changed on the way from ${gpu} through cuda:${index}`);
+  for (const peer of peers) {
+    if (!sent.equals(resident.to(peer).cpu().toTypedArray() as Uint8Array)) {
+      throw new Error(`bytes changed on the way from ${gpu} through ${peer}`);
     }
   }
-  return cuda.deviceCount() > 1 ? 'unchanged, also through the other GPUs' : 'unchanged';
+  return peers.length > 1 ? 'unchanged, also through the other GPUs' : 'unchanged';
 }
 
-function measureBandwidth(gpu: Device, simulated: boolean): string {
-  const bytes = Math.min((simulated ? 4 : 256) * MIB, Math.floor(cuda.memGetInfo(gpu).free / 4));
+function measureBandwidth(gpu: Device, { imitation }: GpuFacts): string {
+  const { free } = backendFor(gpu).memoryInfo();
+  const bytes = Math.min((imitation ? 4 : 256) * MIB, Math.floor(free / 4));
   const host = ones([bytes], { dtype: 'uint8' });
   const resident = zeros([bytes], { dtype: 'uint8', device: gpu });
   const rate = (target: Tensor, source: Tensor) => {
@@ -167,14 +174,14 @@ function measureBandwidth(gpu: Device, simulated: boolean): string {
     return (bytes / 1e6 / (performance.now() - start)).toFixed(1);
   };
   const rates = `${rate(resident, host)} GB/s up and ${rate(host, resident)} GB/s down`;
-  return `${rates}, for ${showBytes(bytes)}${simulated ? " (the simulator's, not a GPU's)" : ''}`;
+  return `${rates}, for ${showBytes(bytes)}${imitation ? ` (${imitation}'s, not a GPU's)` : ''}`;
 }
 
-export function selfTest(gpu: Device, simulated: boolean): Check[] {
-  const checks = [attempt('copies', () => testCopies(gpu))];
+export function selfTest(gpu: Device, facts: GpuFacts): Check[] {
+  const checks = [attempt('copies', () => testCopies(gpu, facts))];
   for (const [name, family] of Object.entries(FAMILIES)) {
-    checks.push(attempt(name, () => compareWithCpu(family, gpu)));
+    checks.push(attempt(name, () => compareWithCpu(family, gpu, facts)));
   }
-  checks.push(attempt('bandwidth', () => measureBandwidth(gpu, simulated)));
+  checks.push(attempt('bandwidth', () => measureBandwidth(gpu, facts)));
   return checks;
 }
