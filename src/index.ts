@@ -23,14 +23,7 @@ export type { Shape } from './core/shape';
 export type { Size } from './core/size';
 export type { MoveTarget, TensorOptions } from './core/target';
 
-export {
-  emptyCache,
-  listDevices,
-  memoryStats,
-  synchronize,
-  warmUp,
-  type MemoryStats,
-} from './runtime/any-device';
+export { emptyCache, listDevices, memoryStats, synchronize, warmUp } from './runtime/any-device';
 export type { TransferOptions, TransferProgress } from './runtime/copy';
 export { bestDevice } from './runtime/devices';
 export { setNumThreads } from './runtime/threads';
@@ -145,6 +138,7 @@ export type { DeviceMap, MaxMemory } from './planning/device-map';
 export { AdamW, type AdamWOptions } from './training/adamw';
 export { clipGradNorm } from './training/clip-grad-norm';
 export { DataLoader, type DataBatch, type DataLoaderOptions } from './training/data-loader';
+export type { MemoryStats } from './core/memory-stats';
 export type { Shard } from './training/shard';
 export { Optimizer, type OptimizerTraits } from './training/optimizer';
 export type {

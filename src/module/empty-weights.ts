@@ -1,5 +1,5 @@
 /** Building a model without memory for its parameters. */
-import { checkFunction, isThenable } from '../core/checks';
+import { checkFunction, checkSynchronous } from '../core/checks';
 
 let building = false;
 
@@ -17,12 +17,8 @@ export function withEmptyWeights<T>(build: () => T): T {
   building = true;
   try {
     const built = build();
-    if (isThenable(built)) {
-      throw new TypeError(
-        'withEmptyWeights is synchronous, but its function returned a promise. ' +
-          'Await what the model needs first, then build it inside.',
-      );
-    }
+    const remedy = 'Await what the model needs first, then build it inside.';
+    checkSynchronous('withEmptyWeights', built, remedy);
     return built;
   } finally {
     building = wasBuilding;

@@ -1,4 +1,5 @@
 /** The addon's interface. It checks every argument, so that no call can crash the process. */
+import type { MemoryStats } from '../core/memory-stats';
 import type { NativeGroup } from './group-types';
 import type { NativeWebGpu, WebGpuQueue } from './webgpu-types';
 
@@ -171,14 +172,6 @@ export interface CopyJob {
   cancel(): void;
   /** Blocks until the job has ended and has let go of its buffers, then throws if it failed. */
   wait(): void;
-}
-
-export interface MemoryStats {
-  /** In live buffers, as rounded by the allocator. */
-  allocated: number;
-  /** Taken from the system: what is allocated, and the cache. */
-  reserved: number;
-  peakAllocated: number;
 }
 
 export interface CudaOptions {

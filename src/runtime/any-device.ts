@@ -1,18 +1,9 @@
 /** The public functions that work on a device of any kind. */
+import type { MemoryStats } from '../core/memory-stats';
 import { CPU, device, type Device, type DeviceLike } from '../core/device';
 import { hostBackend } from './backend';
 import { acceleratorBackends, allAccelerators, backendFor, providerOf } from './devices';
 import { releaseUnusedMemory } from './out-of-memory';
-
-/** How much memory the tensors of this thread take on a device, in bytes. */
-export interface MemoryStats {
-  /** What tensors occupy. */
-  allocated: number;
-  /** What was taken from the driver or the system: what tensors occupy, and the cache. */
-  reserved: number;
-  /** The highest that `allocated` has been. */
-  peakAllocated: number;
-}
 
 /** `cpu`, then every accelerator that can be used. It never throws. */
 export function listDevices(): Device[] {

@@ -1,7 +1,7 @@
 /** The `cuda` namespace: which GPUs there are, and how their memory stands. */
 import { gpuDevice, type DeviceLike } from '../core/device';
 import { DeviceUnavailableError } from '../core/errors';
-import type { MemoryStats } from '../runtime/any-device';
+import type { MemoryStats } from '../core/memory-stats';
 import type { CudaBackend } from '../runtime/cuda-backend';
 import { cudaDriver } from '../runtime/cuda-driver';
 import { whyUnavailable } from '../runtime/devices';
