@@ -123,7 +123,6 @@ PFN_vkVoidFunction getDeviceProcAddr(VkDevice device, const char* name) {
 }  // namespace
 
 // The loader's interface to a driver. vk_icd.h declares them.
-// NOLINTBEGIN(readability-identifier-naming)
 VkResult vk_icdNegotiateLoaderICDInterfaceVersion(uint32_t* pVersion) {
   return targetFunction<PFN_vk_icdNegotiateLoaderICDInterfaceVersion>(__func__)(pVersion);
 }
@@ -135,4 +134,3 @@ PFN_vkVoidFunction vk_icdGetInstanceProcAddr(VkInstance instance, const char* pN
 PFN_vkVoidFunction vk_icdGetPhysicalDeviceProcAddr(VkInstance instance, const char* pName) {
   return targetFunction<PFN_vk_icdGetPhysicalDeviceProcAddr>(__func__)(instance, pName);
 }
-// NOLINTEND(readability-identifier-naming)
