@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "cpu/convert.h"
+#include "cpu/gemm.h"
 #include "cpu/scratch.h"
 #include "cpu/thread_pool.h"
 
@@ -15,6 +16,9 @@ namespace {
 
 constexpr int64_t kPlanes = 16;
 constexpr int64_t kFilterSize = 9;
+
+// The channels whose filters are transformed and multiplied at a time, in the level 2 cache.
+constexpr int64_t kChannelStep = 128;
 
 // The channels of a panel of filters that are transposed at a time, in the level 1 cache.
 constexpr int64_t kStagedChannels = 16;
@@ -32,9 +36,10 @@ class Winograd {
         across_(divideUp(task_.width, 2)),
         down_(divideUp(task_.height, 2)),
         paddedChannels_(roundUp(task_.channels, kMaxLanes)),
+        channelStep_(std::min(task_.channels, kChannelStep)),
         step_(std::min(roundUp(task_.filters, kMaxLanes), filtersAtOnce())),
         patchStride_(planeStride(down_ * across_ * paddedChannels_)),
-        filterStride_(planeStride(task_.channels * step_)),
+        filterStride_(planeStride(channelStep_ * step_)),
         sumStride_(planeStride(down_ * across_ * step_)),
         scratch_(kPlanes * (patchStride_ + filterStride_ + sumStride_) + stagedFloats()),
         patches_(scratch_.data()),
@@ -45,15 +50,13 @@ class Winograd {
   void run() const {
     transformImage();
     for (int64_t first = 0; first < task_.filters; first += step_) {
-      const int64_t count = std::min(step_, task_.filters - first);
-      const int64_t width = roundUp(count, kMaxLanes);
-      transformFilters(first, count);
-      for (int64_t plane = 0; plane < kPlanes; ++plane) {
-        loops_.multiply({sums_ + plane * sumStride_, width, patches_ + plane * patchStride_,
-                         paddedChannels_, filters_ + plane * filterStride_, 0, nullptr, 0,
-                         down_ * across_, width, task_.channels});
+      const Range filters{first, std::min(step_, task_.filters - first)};
+      for (int64_t channel = 0; channel < task_.channels; channel += channelStep_) {
+        const Range channels{channel, std::min(channelStep_, task_.channels - channel)};
+        transformFilters(filters, channels);
+        multiplyPlanes(roundUp(filters.count, kMaxLanes), channels);
       }
-      storeResults(first, count);
+      storeResults(filters.first, filters.count);
     }
   }
 
@@ -61,7 +64,7 @@ class Winograd {
   // As many panels as stay in the level 2 cache.
   int64_t filtersAtOnce() const {
     const int64_t panel = std::max(loops_.panelWidth, kMaxLanes);
-    return std::max<int64_t>(loops_.packFloats / (kPlanes * task_.channels * panel), 1) * panel;
+    return std::max<int64_t>(loops_.packFloats / (kPlanes * channelStep_ * panel), 1) * panel;
   }
 
   int64_t stagedRowStride() const { return (2 * across_ + 2) * paddedChannels_; }
@@ -93,22 +96,33 @@ class Winograd {
   }
 
   // Leaves each plane as Loops::pack would, with zeros for filters up to a multiple of kMaxLanes.
-  void transformFilters(int64_t first, int64_t count) const {
-    const Matrix weights{task_.weight, task_.dtype, 1, task_.channels * kFilterSize};
-    const int64_t total = roundUp(count, kMaxLanes);
+  void transformFilters(Range filters, Range channels) const {
+    const Matrix all{task_.weight, task_.dtype, 1, task_.channels * kFilterSize};
+    const Matrix weights = all.from(channels.first * kFilterSize, filters.first);
+    const int64_t total = roundUp(filters.count, kMaxLanes);
     for (int64_t panel = 0; panel < total; panel += loops_.panelWidth) {
       const int64_t width = std::min(loops_.panelWidth, total - panel);
-      const int64_t present = std::min(width, count - panel);
+      const int64_t present = std::min(width, filters.count - panel);
       if (present < width) std::fill_n(staged_, kStagedChannels * kFilterSize * width, 0.0F);
-      for (int64_t channel = 0; channel < task_.channels; channel += kStagedChannels) {
-        const int64_t channels = std::min(kStagedChannels, task_.channels - channel);
+      for (int64_t channel = 0; channel < channels.count; channel += kStagedChannels) {
+        const int64_t count = std::min(kStagedChannels, channels.count - channel);
         if (present > 0) {
-          loops_.copyMatrix(staged_, width, weights.from(channel * kFilterSize, first + panel),
-                            channels * kFilterSize, present);
+          loops_.copyMatrix(staged_, width, weights.from(channel * kFilterSize, panel),
+                            count * kFilterSize, present);
         }
-        loops_.transformFilters(filters_ + panel * task_.channels + channel * width, filterStride_,
-                                staged_, channels, width);
+        loops_.transformFilters(filters_ + panel * channels.count + channel * width, filterStride_,
+                                staged_, count, width);
       }
+    }
+  }
+
+  void multiplyPlanes(int64_t width, Range channels) const {
+    for (int64_t plane = 0; plane < kPlanes; ++plane) {
+      float* sums = sums_ + plane * sumStride_;
+      loops_.multiply({sums, width, patches_ + plane * patchStride_ + channels.first,
+                       paddedChannels_, filters_ + plane * filterStride_, 0,
+                       channels.first == 0 ? nullptr : sums, width, down_ * across_, width,
+                       channels.count});
     }
   }
 
@@ -137,6 +151,7 @@ class Winograd {
   const int64_t across_;  // Tiles.
   const int64_t down_;
   const int64_t paddedChannels_;
+  const int64_t channelStep_;
   const int64_t step_;         // The filters that are multiplied at once.
   const int64_t patchStride_;  // From one plane to the next.
   const int64_t filterStride_;
