@@ -66,7 +66,7 @@ function squareWithAvx2(side: number): Row[] {
   return [{ ...row, measure: `${row.measure}, with AVX2` }];
 }
 
-/** The widest layer of SmolLM2-135M on a prompt. Few processors multiply bfloat16 faster than float32. */
+/** A layer of SmolLM2-135M on a prompt. On most processors, libraries are faster in float32. */
 function promptLayer(): Row[] {
   const [rows, inputs, outputs] = sized([512, 576, 1536], [8, 8, 8]);
   using layer = new Linear(inputs, outputs, { bias: false, dtype: 'bfloat16' });

@@ -19,7 +19,7 @@ import {
 import { readConfig } from './pretrained';
 
 export interface ResNetConfig {
-  /** The blocks of each stage. Each stage after the first halves the image and doubles the channels. */
+  /** The blocks of each stage. Stages after the first halve the image and double the channels. */
   depths: readonly number[];
   /** The channels of the first stage. */
   width: number;
@@ -112,7 +112,7 @@ export class ResNet extends Module {
   /** From `[batch, 3, height, width]` to the logits, `[batch, classes]`. */
   forward(images: Tensor): Tensor {
     return tidy(() => {
-      // ReLU keeps the order of values, so after the pooling it gives the same for a quarter of the work.
+      // ReLU commutes with the maximum, and has a quarter of the work after it.
       let x = tidy(() => this.pool.forward(this.bn1.forward(this.conv1.forward(images))).relu());
       for (const blocks of this.stages) {
         using input = x;
