@@ -58,13 +58,11 @@ function forward(
     using ids = tokenIds(batch, length, target.device);
     const plan = { task: 'forward', ...target, model: name, config, ids: ids.toArray(), calls };
     const hasExport = name === 'MiniLM' && target === CPU;
+    const scripts = hasExport ? ['onnx_inference.py', 'inference.py'] : ['inference.py'];
     const { seconds, references } = inTurns(
       hasExport && batch > 1 ? 5 : 1,
       () => timeOn(target.device, () => model.forward(ids), calls),
-      () => ({
-        ...(hasExport && (runPython('onnx_inference.py', plan) as Times | undefined)),
-        ...(runPython('inference.py', plan) as Times | undefined),
-      }),
+      () => Object.assign({}, ...scripts.map((script) => runPython(script, plan))),
     );
     const title = `${name} forward, ${batch}×${length}, ${where}`;
     const targets = { PyTorch: AS_FAST, 'ONNX Runtime': batch > 1 ? BEYOND_ONNX : undefined };

@@ -62,7 +62,7 @@ describe.each(instructionSets)('Convolution with the %s instruction set', (name)
     const isWrong = (each: Case, channelsLast: boolean) => {
       const { layer, x } = build(each, dtype, channelsLast);
       const error = layer.forward(x).sub(byComposite(layer, x)).abs().max().item();
-      return !(Number(error) <= tolerance);
+      return !(error <= tolerance);
     };
     const wrong = [...PACKED, ...WINOGRAD].filter((each) =>
       noGrad(() => tidy(() => isWrong(each, false) || isWrong(each, true))),

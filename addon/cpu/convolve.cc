@@ -67,8 +67,9 @@ class Convolution {
   // How many tasks each group of each image should give, for every thread to get `perThread`.
   int64_t tasksWanted(int64_t perThread) const {
     const int64_t threads = threadCount();
+    if (threads == 1) return 1;
     const int64_t wanted = divideUp(threads * perThread, size(kBatch) * size(kGroup));
-    return threads == 1 ? 1 : static_cast<int64_t>(std::clamp(grains(), 1.0, 1.0 * wanted));
+    return static_cast<int64_t>(std::clamp(grains(), 1.0, static_cast<double>(wanted)));
   }
 
   // The work of one group of one image.
