@@ -16,7 +16,7 @@ import { LockedFile } from '../../src/files/locked-file';
 import * as fileCalls from '../../src/runtime/file-calls';
 import { lastValuesOf, Weight, weights } from '../checkpoint/models';
 import { entry, rawFile, refusalOf, useFolder } from '../support/files';
-import { describeWith, testWith } from '../support/system';
+import { describeWith, ON_WINDOWS, testWith } from '../support/system';
 
 const at = useFolder();
 const SHARDED = { maxShardSize: 4 };
@@ -189,7 +189,11 @@ describe('what others left in a folder', () => {
     await saveModel(weights(3, 1, 1), at(), SHARDED);
     const names = namesIn();
     fs.writeFileSync(at('model-00001-of-00009.1-0123abcd.safetensors'), '');
-    jest.spyOn(fs.promises, 'rename').mockRejectedValue(new Error('no room'));
+    const { rename } = fs.promises;
+    jest.spyOn(fs.promises, 'rename').mockImplementation(async (from, to) => {
+      if (String(to).endsWith(INDEX)) throw new Error('no room');
+      await rename(from, to);
+    });
     await expect(saveModel(weights(3, 1, 2), at(), SHARDED)).rejects.toThrow('no room');
     expect(namesIn()).toEqual(names);
   });
@@ -225,6 +229,8 @@ describe('a file that weights are streamed from', () => {
   };
   const replaceVia = (put: (from: string, to: string) => void) => (file: string) => {
     put(file, at('aside'));
+    // Node's rename does not replace an open file there.
+    if (ON_WINDOWS && fs.existsSync(file)) fs.renameSync(file, at('replaced'));
     fs.renameSync(at('aside'), file);
   };
   const KEEPING_FILE_AND_TIME: [string, Change][] = [

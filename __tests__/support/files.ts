@@ -3,6 +3,16 @@ import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import path from 'node:path';
 import { CheckpointError, type Tensor } from 'module-device';
+import { ON_WINDOWS } from './system';
+
+function removeFolder(folder: string): void {
+  try {
+    rmSync(folder, { recursive: true, force: true });
+  } catch (error) {
+    // A model that is not disposed has its offload file open, which may keep the folder in being.
+    if (!ON_WINDOWS) throw error;
+  }
+}
 
 /** Gives each test of the enclosing block an empty folder. The result joins names onto it. */
 export function useFolder(): (...names: string[]) => string {
@@ -10,7 +20,7 @@ export function useFolder(): (...names: string[]) => string {
   beforeEach(() => {
     folder = mkdtempSync(path.join(tmpdir(), 'module-device-'));
   });
-  afterEach(() => rmSync(folder, { recursive: true, force: true }));
+  afterEach(() => removeFolder(folder));
   return (...names) => path.join(folder, ...names);
 }
 
