@@ -83,7 +83,7 @@ MD_INLINE void dotBlocks(const QuantizedProduct& product, int64_t row,
       Integers dot = {};
       MD_UNROLL
       for (int v = 0; v < kBlockVectors; ++v) {
-        const Integers input = loadPairs(inputs + block * kBlockValues + v * 2 * kLanes);
+        const Integers input = loadPairs(inputs + block * kBlockValues + v * kLanes * 2);
         dot += multiplyPairs(loadCodes<kBits>(packed + kScaleBytes, v), input);
       }
       sums[s] += toFloats(dot) * (repeat(scaleOf(packed)) * inputScales[block]);
@@ -181,7 +181,7 @@ MD_INLINE void multiplyCodeTile(const QuantizedProduct& product, const PanelBloc
   for (int64_t block = 0; block < blocks; ++block) {
     Integers dots[kCodeTileRows][kCodeVectors] = {};
     MD_UNROLL
-    for (int pair = 0; pair < kBlockPairs; ++pair) {
+    for (int64_t pair = 0; pair < kBlockPairs; ++pair) {
       MD_UNROLL
       for (int r = 0; r < kCodeTileRows; ++r) {
         int32_t input;
