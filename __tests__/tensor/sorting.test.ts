@@ -3,7 +3,13 @@ import { setNumThreads, tensor, type DType } from 'module-device';
 import { addon } from '../../src/native/addon';
 import { flatten } from '../support/close';
 import { describeEachDevice } from '../support/devices';
-import { describeKernels, expectSameAsCpu, fraction, largestGrid, run } from '../support/kernels';
+import {
+  describeEachGpuKernels,
+  expectSameAsCpu,
+  fraction,
+  largestGrid,
+  run,
+} from '../support/kernels';
 
 const SPECIALS = [NaN, -0, 0, Infinity, -Infinity, -NaN, 1e-42, -1e-42];
 const { isNaN } = Number;
@@ -72,7 +78,7 @@ test("on the CPU, a vocabulary's order and sums are right, on any number of thre
   expect(tenths.cumsum(0).slice(0, -1).item()).toBe(Math.fround(1e6 * Math.fround(0.1)));
 });
 
-describeKernels('CUDA sorting and running sums', () => {
+describeEachGpuKernels('sorting and running sums', () => {
   const argsort = (dtype: DType, rows: number, columns: number, k: number) => ({
     kernel: 'argsort',
     operands: [

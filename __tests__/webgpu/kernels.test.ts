@@ -1,6 +1,7 @@
 /** What the WGSL kernels do their own way. __tests__/kernels has the cases that all GPUs share. */
-import { tensor, tidy, type AnyDType as DType, type Tensor } from 'module-device';
+import { arange, tensor, tidy, type AnyDType as DType, type Tensor } from 'module-device';
 import { expectClose } from '../support/close';
+import { describeWebGpu } from '../support/devices';
 import {
   describeWebGpuKernels,
   expectSameAsCpu,
@@ -35,7 +36,7 @@ describeWebGpuKernels('functions', (gpu) => {
     ['log', [...sizes, 1e-45, 1 - 2 ** -24, 1 + 2 ** -23]],
     ['sqrt', [...sizes, 1e-45]],
   ] as const)('%s is within 2e-6 of its value', (name, values) => {
-    expectAccurate((x) => x[name](), Math[name], [...values]);
+    expectAccurate((x) => x[name](), (x) => Math[name](x), [...values]);
   });
 
   test.each([-3, -0.37, 0.5, 7, 12, 13, 41.5, -211, 1e5])('so is a power of %d', (exponent) => {
@@ -53,6 +54,16 @@ describeWebGpuKernels('functions', (gpu) => {
 
   test('a draw of 100,000 normal numbers has the bits of the CPU', () => {
     expectSameAsCpu({ kernel: 'normal', operands: [dense('float32', [1e5])], scalars: [7, 1] });
+  });
+});
+
+describeWebGpu('a launch', (device) => {
+  test('may have more workgroups than one dimension of a grid holds', () => {
+    const count = 64 * 65_535 + 5;
+    tidy(() => {
+      const numbers = arange(0, count, { device });
+      expect(numbers.cpu().ne(arange(0, count)).sum().item()).toBe(0);
+    });
   });
 });
 
