@@ -162,6 +162,11 @@ describe('the chat program', () => {
     expect(offloaded.stderr).toContain('on cuda:1');
   });
 
+  test('streams packed weights from disk', () => {
+    const args = ['--quantize', 'q8_0', '--device', 'cpu', '--max-memory', '12KiB', 'the cat'];
+    expect(chat(args)).toMatchObject({ status: 0, stdout: expect.stringMatching(/\S/) as string });
+  });
+
   test.each([
     ['--top-p', '2', /--top-p cannot be '2'. Give a number from 0 to 1/],
     ['--quantize', 'q5', /'q5'.*q8_0/],
