@@ -70,7 +70,12 @@ void PageAllocator::unmap(void* start, size_t bytes) noexcept {
 }
 
 void PageAllocator::discard(void* start, size_t bytes) noexcept {
+#ifdef __linux__
   madvise(start, bytes, MADV_DONTNEED);
+#else
+  // Elsewhere that advice keeps the pages. A new mapping over them does not.
+  mmap(start, bytes, PROT_READ | PROT_WRITE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+#endif
 }
 
 void* allocateAligned(size_t alignment, size_t bytes) {
