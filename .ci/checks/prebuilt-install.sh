@@ -26,4 +26,4 @@ check npm-with-scripts 'npm install --no-audit' node
 check pnpm 'pnpm add --ignore-scripts' node
 check bun 'bun add --ignore-scripts' bun
 # Deno installs no tarballs.
-check deno 'npm install --no-audit --ignore-scripts' 'deno run --allow-all --unstable-detect-cjs'
+check deno 'npm install --no-audit --ignore-scripts' 'deno run --allow-all --unstable-detect-cjs --v8-flags=--expose-gc'

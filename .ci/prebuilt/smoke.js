@@ -17,7 +17,7 @@ function checkBinary() {
 /** Large enough to be shared by threads. Sums of small integers are exact in any order. */
 function checkProduct() {
   const size = 200;
-  const row = md.arange(size).to('float32');
+  const row = md.arange(0, size).to('float32');
   const product = md
     .ones([size, size])
     .mul(row)
@@ -47,6 +47,13 @@ async function checkModel() {
   expectClose(model.forward(x).softmax(1), expected, { atol: 0.02 });
 }
 
+/** Ten times what the GPU holds, and none of it disposed. */
+function checkReclaiming() {
+  const simulation = simulateCuda({ memory: 2 ** 24 });
+  for (let count = 0; count < 160; count++) md.empty([2 ** 18], { device: 'cuda' });
+  simulation[Symbol.dispose]();
+}
+
 /** With equal keys, each query gets the mean of the values. */
 function checkAttention() {
   const value = md.randn([1, 4, 256, 64]);
@@ -61,6 +68,7 @@ async function main() {
   md.setNumThreads(3);
   checkProduct();
   checkAttention();
+  checkReclaiming();
   await checkModel();
   console.log(`The program ran on ${system}, with ${instructionSets}.`);
 }

@@ -4,6 +4,7 @@
  */
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
+import { warnOnce } from '../core/warnings';
 import { sweep } from './background-free';
 import { watchPostponed } from './watching';
 import { strengthen, weaken, type Weak } from './weak';
@@ -17,16 +18,35 @@ function collectorOfNewContext(): Collector | undefined {
   return runInNewContext('globalThis.gc') as Collector | undefined;
 }
 
+/** Another thread may clear the flag between our two calls, but not this many times. */
+const FLAG_ATTEMPTS = 100;
+
 /** The flag gives `gc` to new contexts. It is process-wide, so later workers must not find it set. */
-function findCollector(): Collector {
+function collectorOfV8(): Collector | undefined {
   let found = collectorOfNewContext();
-  // Another thread may clear the flag between our two calls.
-  while (!found) {
+  for (let attempt = 0; !found && attempt < FLAG_ATTEMPTS; attempt++) {
     setFlagsFromString('--expose-gc');
     found = collectorOfNewContext();
     setFlagsFromString('--no-expose-gc');
   }
   return found;
+}
+
+/** Deno ignores flags that are set after it has started. */
+function warnOfNoCollector(): void {
+  warnOnce(
+    'MODULE_DEVICE_NO_COLLECTOR',
+    '',
+    'This runtime lets no library ask for a garbage collection, so tensors that are not disposed ' +
+      'are freed late. Run Deno with --v8-flags=--expose-gc, or use tidy() and dispose().',
+  );
+}
+
+function findCollector(): Collector {
+  // Bun has no V8, and only its full collection is synchronous.
+  const { Bun: bun } = globalThis as { Bun?: { gc(isSynchronous: boolean): void } };
+  if (bun) return () => bun.gc(true);
+  return collectorOfV8() ?? warnOfNoCollector;
 }
 
 function collect(options?: { type: 'minor' }): void {
