@@ -9,7 +9,7 @@ trap 'rm -rf "$scratch"' EXIT
 # It fails if there is no adapter, where Jest alone would only skip the tests.
 node scripts/check-gpu webgpu --skip-build --minutes 60 --report "$scratch/report.md" ||
   { cat "$scratch/report.md" && exit 1; }
-grep -F '**PASSED on a software adapter (llvmpipe' "$scratch/report.md"
+grep -E 'PASSED on .*a software adapter \(llvmpipe' "$scratch/report.md"
 
 export FAULTY_DRIVER=$scratch/faulty-driver.so
 g++ -std=c++17 -O1 -shared -fPIC .ci/webgpu/faulty_driver.cc -o "$FAULTY_DRIVER" -ldl
