@@ -19,6 +19,7 @@ compile -fsyntax-only .ci/distributed/nccl_declarations.cc
 compile -O1 -shared -fPIC .ci/distributed/nccl_stand_in.cc -o "$scratch/nccl.so" \
   -L build/Release -l:simulated_cuda.so -Wl,-rpath,"$PWD/build/Release" -ldl
 
+source .ci/webgpu/env.sh
 export MPICH_PREFIX=$MODULE_DEVICE_TOOLS/mpich OPEN_MPI_PREFIX=$MODULE_DEVICE_TOOLS/openmpi
 export NCCL_STAND_IN=$scratch/nccl.so NCCL_LIBRARY=$nccl/lib/libnccl.so.2
 

@@ -28,6 +28,41 @@ describe.each(JOBS)('$ranks ranks on $mpi.name', ({ mpi, ranks }) => {
   });
 });
 
+describe('a rank that has joined', () => {
+  const joined = (mpi: Mpi, ...options: string[]) =>
+    reportsOf({ ...mpi, command: [...mpi.command, ...options] }, 2, [program('joined')]);
+
+  test.each([MPICH, OPEN_MPI])('under $name has libc as it was, and half of the cores', (mpi) => {
+    const expected = { isLibcPatched: false, threads: 4 };
+    expect(joined(mpi, '--bind-to', 'none')).toEqual([expected, expected]);
+  });
+
+  test('keeps all of the cores that it alone is bound to', () => {
+    expect(joined(MPICH, '--bind-to', 'hwthread')).toMatchObject([{ threads: 8 }, { threads: 8 }]);
+  });
+});
+
+test('a rank that another Node.js starts, as npx does, is told what to do, and that works', () => {
+  const parent = [
+    "const { spawnSync } = require('node:child_process');",
+    "process.exit(spawnSync(process.execPath, [process.argv[1]], { stdio: 'inherit' }).status);",
+  ];
+  const args = ['-e', parent.join(''), program('joined')];
+  const env = { MODULE_DEVICE_MPI: MPICH.library };
+  const { status, output } = runJob(MPICH, 2, args, env);
+  expect(output).toMatch(/lacks the launcher's socket.*-pmi-port/);
+  expect(status).toBeGreaterThan(0);
+
+  const withPort = { ...MPICH, command: [...MPICH.command, '-pmi-port'] };
+  expect(reportsOf(withPort, 2, args, env)).toHaveLength(2);
+});
+
+test('WebGPU tensors pass through the host, with one warning', () => {
+  const expected = { device: 'webgpu:0', warnings: ['MODULE_DEVICE_THROUGH_HOST'] };
+  const reports = reportsOf(MPICH, 2, [program('collectives'), 'webgpu']);
+  expect(reports).toMatchObject([expected, expected]);
+});
+
 test('three ranks on two hosts, which are network namespaces, end with the same weights', () => {
   const twoHosts = path.join(ROOT, '.ci', 'distributed', 'two-hosts.sh');
   const mpi = { ...MPICH, command: ['bash', twoHosts, ...MPICH.command] };
@@ -52,6 +87,7 @@ describe.each([MPICH, OPEN_MPI])('under $name, the job fails', (mpi: Mpi) => {
   test.each<[string, number, RegExp]>([
     ['throws', NEVER, /The disk is on fire/],
     ['throws, and closes', NEVER, /The disk is on fire/],
+    ['throws, closes, and reports it late', NEVER, /The disk is on fire/],
     ['returns early', NEVER, LEFT],
     ['returns early, and closes', NEVER, LEFT],
     ['exits with 0', NEVER, LEFT],
@@ -102,6 +138,13 @@ describe('examples/train-iris', () => {
     const children = readFileSync(`/proc/${pid}/task/${pid}/children`, 'utf8').trim();
     return children ? lastDescendant(Number(children.split(' ').at(-1))) : pid;
   }
+
+  test('prints the error that one rank throws under `await using`, and fails', () => {
+    const { status, output } = runJob(MPICH, 2, example('no-such-folder/saved.safetensors'));
+    expect(output).toMatch(/no-such-folder/);
+    expect(output).toMatch(/rank 0 left the group, but rank 1 called averageGradients/);
+    expect(status).toBe(1);
+  });
 
   test('resumes a job that was killed, and ends as one that was not', async () => {
     const whole = runJob(MPICH, 2, example('whole.safetensors'));

@@ -45,6 +45,11 @@ test('two ranks on NCCL end with the weights of one process', () => {
   expect(callsToNccl()).toEqual(['allReduce', 'broadcast', 'destroy']);
 });
 
+test('quantised and offloaded models train their adapters, and master weights follow', () => {
+  const job = [program('models'), inFolder('offloaded')];
+  expect(reportsOf(MPICH, 2, job, onGpus(2, standIn('sound')))).toEqual([{ rank: 0 }, { rank: 1 }]);
+});
+
 describe('tensors pass through the host, with one warning,', () => {
   const warned = (...devices: string[]) => devices.map((device) => `${device} ${THROUGH_HOST}`);
 

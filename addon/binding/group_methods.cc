@@ -100,10 +100,13 @@ Napi::Value leaveGroup(const Napi::CallbackInfo& info) {
   return {};
 }
 
+std::chrono::milliseconds asMilliseconds(Napi::Value value) {
+  return std::chrono::milliseconds(toWhole(asNumber(value), "expected milliseconds", INT_MAX));
+}
+
 Napi::Value finishGroupTask(const Napi::CallbackInfo& info) {
   ProcessGroup& group = ProcessGroup::current();
-  const auto patience = toWhole(asNumber(info[0]), "expected milliseconds", INT_MAX);
-  const auto outcome = group.finish(std::chrono::milliseconds(patience));
+  const auto outcome = group.finish(asMilliseconds(info[0]));
   if (!outcome) return {};
 
   Napi::Object result = Napi::Object::New(info.Env());
@@ -117,7 +120,7 @@ Napi::Value failGroup(const Napi::CallbackInfo& info) {
   const char* message = "the status must be from 1 to 255";
   const auto status = static_cast<int>(toWhole(asNumber(info[0]), message, UINT8_MAX));
   require(status > 0, message);
-  ProcessGroup::current().fail(status);
+  ProcessGroup::current().fail(status, asMilliseconds(info[1]));
   return {};
 }
 

@@ -9,7 +9,7 @@
 
 namespace md::distributed {
 
-// The orders of these two are those of src/runtime/collectives/group.ts.
+// The orders of these two are those of src/runtime/collectives/world.ts.
 enum class Pattern { kAllReduce, kBroadcast, kAllGather };
 enum class Reduction { kSum, kMean, kMax };
 

@@ -47,8 +47,9 @@ Constants<int> mpichConstants() {
   constants.byte = 0x4c00010d;
   constants.float32 = 0x4c00040a;
   constants.float64 = 0x4c00080b;
-  constants.int32 = 0x4c000439;
-  constants.int64 = 0x4c00083a;
+  // MPI_INT and MPI_LONG_LONG. Microsoft MPI takes MPICH's MPI_INT32_T and MPI_INT64_T as unsigned.
+  constants.int32 = 0x4c000405;
+  constants.int64 = 0x4c000809;
   constants.inPlace = -1;
   constants.statusIgnore = 1;
   constants.threadSerialized = 2;

@@ -39,7 +39,7 @@ ProcessGroup& ProcessGroup::current() {
   return *theGroup;
 }
 
-void ProcessGroup::join(std::unique_ptr<MpiLibrary> library, std::string hostName, Done done) {
+void ProcessGroup::join(std::unique_ptr<MpiLibrary> library, std::string location, Done done) {
   require(theGroup == nullptr, "this process has joined a group before, and MPI starts only once");
   platform::keepAddonLoaded();
   auto* group = new ProcessGroup(std::move(library));
@@ -47,10 +47,10 @@ void ProcessGroup::join(std::unique_ptr<MpiLibrary> library, std::string hostNam
 
   // Exit handlers run newest first, and ours must run before those that MPI adds as it starts.
   std::atexit(abortUnlessLeft);
-  const auto task = [group, hostName = std::move(hostName)] {
+  const auto task = [group, location = std::move(location)] {
     group->world_.initialize();
     std::atexit(abortUnlessLeft);
-    return Outcome{group->world_.gatherText(hostName)};
+    return Outcome{group->world_.gatherText(location)};
   };
   group->start(task, std::move(done));
 }
@@ -62,12 +62,14 @@ void ProcessGroup::abortUnlessLeft() {
   group.isCancelled_ = true;
   // The launcher drops the output that it has not yet passed on, which may say what went wrong.
   std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  std::this_thread::sleep_until(group.earliestAbort_);
   group.world_.abort(group.failureStatus_);
   std::_Exit(group.failureStatus_);
 }
 
-void ProcessGroup::fail(int status) {
+void ProcessGroup::fail(int status, std::chrono::milliseconds delay) {
   failureStatus_ = status;
+  earliestAbort_ = std::max(earliestAbort_, std::chrono::steady_clock::now() + delay);
   isCancelled_ = true;
 }
 

@@ -39,8 +39,8 @@ class ProcessGroup {
  public:
   using Done = std::function<void()>;
 
-  // Gives the names of the ranks' machines. Throws if this process has joined before.
-  static void join(std::unique_ptr<MpiLibrary> library, std::string hostName, Done done);
+  // Gives each rank's `location`. Throws if this process has joined before.
+  static void join(std::unique_ptr<MpiLibrary> library, std::string location, Done done);
 
   // Throws unless `join` was called.
   static ProcessGroup& current();
@@ -56,8 +56,9 @@ class ProcessGroup {
   // Waits for the task, and gives its outcome or throws its error. Nothing if it is not over yet.
   std::optional<Outcome> finish(std::chrono::milliseconds patience);
 
-  // Gives up the task, and has the exit of this process end the whole job with `status`.
-  void fail(int status);
+  // Gives up the task, and has the exit of this process end the whole job with `status`. It does
+  // so no sooner than `delay` from now, which another rank may need to print its error.
+  void fail(int status, std::chrono::milliseconds delay);
 
   // These two are for when no task is under way.
   const Place& place() const { return world_.place(); }
@@ -74,6 +75,7 @@ class ProcessGroup {
   CancelFlag isCancelled_{false};
   std::atomic<bool> hasLeft_{false};
   std::atomic<int> failureStatus_{1};
+  std::chrono::steady_clock::time_point earliestAbort_;
   MpiWorld world_;
   std::unique_ptr<NcclCommunicator> nccl_;
   const Device* connectedGpu_ = nullptr;

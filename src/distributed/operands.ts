@@ -22,7 +22,7 @@ export function readSource(operation: string, tensor: Tensor): View {
   const view = readOperand(operation, tensor);
   if (view.backend !== metaBackend) return view;
   const problem = view.storage.file
-    ? "is offloaded to disk. Gather its model with to('cpu') first"
+    ? "is offloaded to disk. Pass only the modules that train, or gather its model with to('cpu')"
     : 'is on meta and has no values. Load them, or give its model memory with toEmpty()';
   throw new TypeError(`${operation}: ${tensor.path() ?? 'this tensor'} ${problem}.`);
 }

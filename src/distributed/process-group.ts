@@ -72,12 +72,14 @@ class Group implements ProcessGroup {
   constructor(world?: World) {
     ownsItsTensors(this);
     if (!world) return;
-    const isLocal = (host: string) => host === world.hosts[world.rank];
+    const own = world.locations[world.rank];
+    const local = world.locations.filter(({ host }) => host === own.host);
     this.rank = world.rank;
     this.size = world.size;
-    this.localRank = world.hosts.slice(0, world.rank).filter(isLocal).length;
+    this.localRank = local.indexOf(own);
     this.#peers = { world, gpuRoute: new GpuRoute(world, this.localRank) };
-    shareCores(world.hosts.filter(isLocal).length);
+    // A launcher may have bound each rank to cores of its own.
+    shareCores(local.filter(({ processors }) => processors === own.processors).length);
   }
 
   get device(): Device {
@@ -169,8 +171,8 @@ class Group implements ProcessGroup {
 
 /**
  * Joins the other processes that a launcher such as `mpiexec` has started. Without a launcher it
- * gives a group of one, which needs no MPI. Unless `setNumThreads` was called, the ranks on one
- * machine divide its cores.
+ * gives a group of one, which needs no MPI. Unless `setNumThreads` was called, ranks that may use
+ * the same cores divide them.
  */
 export async function initProcessGroup(options: ProcessGroupOptions = {}): Promise<ProcessGroup> {
   checkArity('initProcessGroup', arguments, 1);

@@ -26,8 +26,8 @@ export interface NativeGroup {
   mpiVersion(library: string): string;
   ncclVersion(library: string): number;
 
-  /** Gives the host names. From here on, an exit without `leaveGroup` ends the whole job. */
-  joinGroup(library: string, hostName: string, done: () => void): void;
+  /** Gives each rank's `location`. From here on, an exit without `leaveGroup` ends the whole job. */
+  joinGroup(library: string, location: string, done: () => void): void;
   /** If the ranks' descriptions differ, it gives them and runs nothing. */
   runCollectives(
     description: string | undefined,
@@ -42,6 +42,6 @@ export interface NativeGroup {
 
   /** Blocks for the task's outcome or error. `undefined` if it is still not over. */
   finishGroupTask(patienceMs: number): GroupOutcome | undefined;
-  /** Gives up the task, and sets the status with which this process's exit ends the job. */
-  failGroup(status: number): void;
+  /** Gives up the task. This process's exit ends the job with `status`, but not within `delayMs`. */
+  failGroup(status: number, delayMs: number): void;
 }

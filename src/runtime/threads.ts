@@ -1,5 +1,4 @@
 /** How many threads the CPU back end computes with. */
-import { cpus } from 'node:os';
 import { checkInteger } from '../core/checks';
 import { addon } from '../native/addon';
 
@@ -17,9 +16,8 @@ export function setNumThreads(count: number): void {
   isChosenByUser = true;
 }
 
-/** Keeps to this process's share of the machine. A launcher may have bound it to less already. */
+/** Keeps to this process's share of the cores that it may use, which so many processes have. */
 export function shareCores(processes: number): void {
   if (isChosenByUser || processes === 1) return;
-  const share = Math.max(1, Math.floor(cpus().length / processes));
-  addon().setThreadCount(Math.min(addon().threadCount(), share));
+  addon().setThreadCount(Math.max(1, Math.floor(addon().threadCount() / processes)));
 }

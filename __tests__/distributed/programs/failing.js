@@ -1,4 +1,5 @@
 // A job in which rank 1 fails in the way that the argument names.
+const { setTimeout: sleep } = require('node:timers/promises');
 const { ones } = require('module-device');
 const { initProcessGroup } = require('module-device/distributed');
 
@@ -40,6 +41,11 @@ async function main() {
     await work(group).catch(({ reason }) => console.log(`Caught: ${reason}`));
   } else if (failure.endsWith('and closes')) {
     await work(group).finally(() => group.close());
+  } else if (failure.endsWith('closes, and reports it late')) {
+    // As `await using` does. The clean-up of outer scopes comes between that and the report.
+    await work(group)
+      .finally(() => group.close())
+      .finally(() => isCulprit && sleep(1500));
   } else {
     await work(group);
   }

@@ -1,6 +1,6 @@
 /**
  * - `mismatch`: the ranks made different calls. Nothing changed, and the group can go on.
- * - `library`: MPI is missing, or is not the launcher's.
+ * - `library`: MPI is missing, or cannot talk to the launcher.
  * - `timeout`: a rank did not make its call in time.
  * - `left`: a rank closed the group, threw or exited while others went on.
  * - `communication`: MPI or NCCL failed.

@@ -25,6 +25,10 @@ export class GpuRoute {
   isOpenTo(backends: ReadonlySet<Backend>): boolean {
     const accelerator = [...backends].find((backend) => backend.isAccelerator);
     if (!accelerator) return false;
+    if (accelerator.device.type !== 'cuda') {
+      this.warn('NCCL carries only CUDA tensors.');
+      return false;
+    }
     const own = this.connected ?? backendOfRank(this.localRank);
     if (accelerator !== own || backends.size > 1) {
       this.warn(`NCCL carries only tensors that are all on group.device, which is ${own.device}.`);

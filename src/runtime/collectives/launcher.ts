@@ -1,4 +1,5 @@
 /** Whether a launcher started this process, which is known without loading MPI. */
+import { fstatSync } from 'node:fs';
 
 export interface Launcher {
   readonly name: string;
@@ -34,6 +35,20 @@ const SIGNATURES: readonly Signature[] = [
 
 function wholeNumber(text: string | undefined): number | undefined {
   return text !== undefined && /^\d+$/.test(text) ? Number(text) : undefined;
+}
+
+/**
+ * MPICH talks to its launcher over an inherited socket, which Node.js closes in the programs that it
+ * starts. MPI would then write to whatever has taken that number.
+ */
+export function hasLostSocket({ family }: Launcher): boolean {
+  const descriptor = wholeNumber(process.env.PMI_FD);
+  if (family !== 'MPICH' || descriptor === undefined) return false;
+  try {
+    return !fstatSync(descriptor).isSocket();
+  } catch {
+    return true;
+  }
 }
 
 /** `undefined` if this process is the whole job. */

@@ -64,7 +64,17 @@ function mpiCandidates(launcher: Launcher | undefined, env: NodeJS.ProcessEnv): 
   return [...installedLibraries({ fileNames, prefixes }, env), ...fileNames];
 }
 
+/**
+ * To learn of unmapped memory, UCX and Open MPI overwrite the code of libc's `munmap` and `madvise`.
+ * That is unsafe while another thread is inside one, and V8's threads call them at any time.
+ */
+function keepLibcUnpatched(): void {
+  process.env.UCX_MEM_EVENTS ??= 'no';
+  process.env.OMPI_MCA_memory ??= '^patcher';
+}
+
 export function findMpi(launcher: Launcher | undefined, env = process.env): LibrarySearch {
+  keepLibcUnpatched();
   const named = env.MODULE_DEVICE_MPI;
   const remedy = named
     ? "Point MODULE_DEVICE_MPI at the launcher's libmpi, or unset it."

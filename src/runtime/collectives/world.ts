@@ -1,5 +1,4 @@
 /** This process's membership of an MPI job: joining, one task at a time, and every way to end. */
-import { hostname } from 'node:os';
 import { isMainThread } from 'node:worker_threads';
 import { dtypeCode } from '../../core/dtype';
 import { native } from '../../native/addon';
@@ -8,8 +7,9 @@ import type { Backend } from '../backend';
 import { LentMemory } from '../lent-memory';
 import type { View } from '../view';
 import { DistributedError } from './error';
-import type { Launcher } from './launcher';
+import { hasLostSocket, type Launcher } from './launcher';
 import { findMpi } from './libraries';
+import { ownLocation, type Location } from './location';
 import { LEAVING, mismatchError } from './mismatch';
 
 /** The orders are those of addon/distributed/collective.h. */
@@ -26,6 +26,11 @@ export interface Collective {
 
 const INIT = 'initProcessGroup';
 
+const LOST_SOCKET =
+  "this process lacks the launcher's socket (PMI_FD), which npm, npx and tsx do not pass on. " +
+  'Have the launcher start node itself, as in `mpiexec -n 2 node --import tsx train.ts`, or give ' +
+  "MPICH's mpiexec the option -pmi-port.";
+
 /** How long a program that caught a fatal error may go on, to log it or to save. */
 const GRACE_MS = 5000;
 
@@ -33,8 +38,8 @@ let hasJoined = false;
 
 export class World {
   rank = 0;
-  /** The machine of each rank. */
-  hosts: readonly string[] = [];
+  /** By rank. */
+  locations: readonly Location[] = [];
   /** The operation that is under way. An exit in the middle of one cannot be orderly. */
   pending: string | undefined = INIT;
   private failure: Error | undefined;
@@ -48,6 +53,7 @@ export class World {
         'MPI starts only once in a process. Keep the first group, and pass it on.';
       throw new DistributedError(INIT, 'closed', explanation);
     }
+    if (hasLostSocket(launcher)) throw new DistributedError(INIT, 'library', LOST_SOCKET);
     const mpi = findMpi(launcher);
     if (mpi.library === undefined) {
       const explanation = `this process was started by ${launcher.name}. ${mpi.unavailableReason}`;
@@ -58,10 +64,10 @@ export class World {
     const world = new World(timeoutMs);
     process.on('exit', world.onExit);
     const joined = await world.task(INIT, (done) =>
-      native().joinGroup(mpi.library, hostname(), done),
+      native().joinGroup(mpi.library, JSON.stringify(ownLocation()), done),
     );
     world.rank = joined.rank;
-    world.hosts = joined.texts;
+    world.locations = joined.texts.map((text) => JSON.parse(text) as Location);
     world.pending = undefined;
 
     // A library that cannot reach the launcher makes each process a job of its own, in silence.
@@ -75,7 +81,7 @@ export class World {
   }
 
   get size(): number {
-    return this.hosts.length;
+    return this.locations.length;
   }
 
   /**
@@ -98,7 +104,8 @@ export class World {
       );
       if (texts.length === 0) return isOnGpuEverywhere;
       const error = mismatchError(operation, texts);
-      throw error.reason === 'left' ? this.fail(error) : error;
+      // The rank that left may have yet to print why. It ends the job sooner, once it has.
+      throw error.reason === 'left' ? this.fail(error, GRACE_MS) : error;
     } finally {
       for (const loan of loans) loan.end();
     }
@@ -127,11 +134,14 @@ export class World {
     }
   }
 
-  /** Ends the job: when this process exits, or after the grace period. Returns the error. */
-  fail<E extends Error>(error: E): E {
+  /**
+   * Ends the job when this process exits, though not within `delayMs`, or else after the grace
+   * period. Returns the error.
+   */
+  fail<E extends Error>(error: E, delayMs = 0): E {
     if (this.failure) return error;
     this.failure = error;
-    native().failGroup(1);
+    native().failGroup(1, delayMs);
     const exit = () => {
       this.report(error);
       process.exit(1);
@@ -204,7 +214,7 @@ export class World {
 
   /** Unless this leaves the group, the addon ends the job, once Node has printed any error. */
   private readonly onExit = (status: number): void => {
-    if (status !== 0) return native().failGroup(status & 0xff || 1);
+    if (status !== 0) return native().failGroup(status & 0xff || 1, 0);
     try {
       if (this.failure) throw this.failure;
       if (this.pending) {
