@@ -24,7 +24,7 @@ import {
 } from 'module-device';
 import { simulateCuda } from 'module-device/testing';
 import type { WebGpuBackend } from '../../src/runtime/webgpu/backend';
-import type { ElementType } from '../../src/runtime/webgpu/compute';
+import type { WordKind } from '../../src/runtime/webgpu/compute';
 import { KERNELS } from '../../src/runtime/webgpu/kernels';
 import { openWebGpu } from '../../src/runtime/webgpu/provider';
 import { expectClose } from '../support/close';
@@ -171,14 +171,13 @@ describeWebGpu('beside a simulated CUDA GPU', (gpu) => {
 describeWebGpu('the bindings of a shader', (gpu) => {
   const counting = (length: number) => Int32Array.from({ length }, (_, index) => index);
 
-  /** Copies the first word of each of the source's elements, by way of the two types. */
-  function copyWords(target: Tensor, to: ElementType, source: Tensor, from: ElementType): void {
-    const first = from.startsWith('vec') ? '.x' : '';
+  /** Copies every other word of the source. */
+  function copyWords(target: Tensor, to: WordKind, source: Tensor, from: WordKind): void {
     const code = `
       struct Parameters { count: u32 }
       @compute @workgroup_size(1) fn main() {
         for (var i = 0u; i < parameters.count; i++) {
-          store_out(i, bitcast<u32>(load_source(i)${first}));
+          store_out(i, load_source(2 * i));
         }
       }`;
     const queue = queueOf();
@@ -190,19 +189,19 @@ describeWebGpu('the bindings of a shader', (gpu) => {
   }
 
   test.each([
-    ['u32', 'u32', [8, 9, 10]],
-    ['u32', 'vec4f', [8, 12, 16]],
-    ['atomic', 'vec2u', [8, 10, 12]],
-  ] as const)('may overlap, as %s and %s', (to, from, copied) => {
+    ['plain', 'plain'],
+    ['atomic', 'plain'],
+    ['plain', 'atomic'],
+  ] as const)('may overlap, as %s and %s', (to, from) => {
     const values = tensor(counting(20), { device: gpu });
     copyWords(values.slice(0, 1, 4), to, values.slice(0, 8), from);
-    expect(values.slice(0, 0, 5).toArray()).toEqual([0, ...copied, 4]);
+    expect(values.slice(0, 0, 5).toArray()).toEqual([0, 8, 10, 12, 4]);
   });
 
   test('may be split, also where they overlap', () => {
     jest.replaceProperty(queueOf(), 'partBytes', 256);
     const values = tensor(counting(250), { device: gpu });
-    copyWords(values.slice(0, 50, 140), 'u32', values.slice(0, 70), 'vec2u');
+    copyWords(values.slice(0, 50, 140), 'plain', values.slice(0, 70), 'plain');
     const copied = (index: number) => (index >= 50 && index < 140 ? 70 + 2 * (index - 50) : index);
     expect(values.cpu().toTypedArray()).toEqual(counting(250).map(copied));
   });

@@ -16,7 +16,7 @@ import { WebGpuQueue } from './queue';
 const ALLOCATION_GRANULE = 512;
 
 /** Shaders count bytes in 32 bits. */
-const LARGEST_TENSOR = 2 ** 32 - ALLOCATION_GRANULE;
+const LARGEST_BUFFER = 2 ** 32 - 1;
 
 /** WebGPU does not tell a GPU's memory. This share of the host's is about what Metal allows. */
 const SHARE_OF_HOST_MEMORY = 0.75;
@@ -39,7 +39,8 @@ export class WebGpuBackend extends Backend {
   ) {
     const totalMemory =
       memoryLimit ?? Math.floor(hostBackend.memoryInfo().total * SHARE_OF_HOST_MEMORY);
-    const largestTensor = Math.min(adapter.limits.maxBufferSize, LARGEST_TENSOR);
+    const largestBuffer = Math.min(adapter.limits.maxBufferSize, LARGEST_BUFFER);
+    const largestTensor = largestBuffer - (largestBuffer % ALLOCATION_GRANULE);
     const isIntegrated = adapter.isSoftware || INTEGRATED_VENDORS.includes(adapter.vendor);
     super(device('webgpu'), native().openWebGpu(totalMemory, largestTensor), {
       isAccelerator: true,

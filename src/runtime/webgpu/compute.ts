@@ -8,36 +8,28 @@ import type { Shape } from '../../core/shape';
 import type { Operands, Scalars } from '../launch';
 import type { View } from '../view';
 
-/** The unit in which a shader reads or writes an operand, whatever the operand's dtype. */
-export type ElementType = 'u32' | 'i32' | 'f32' | 'vec2u' | 'vec4u' | 'vec4f' | 'atomic';
+/** A shader sees every operand as 32-bit words, whatever its dtype. */
+export type WordKind = 'plain' | 'atomic';
 
 /**
  * A compute shader without its bindings, which `link` adds. It reaches an operand `a` only through
- * `load_a(i)` and `store_a(i, value)`, and an `atomic` one (of u32) also through `and_a(i, bits)`,
- * `or_a(i, bits)` and `exchange_a(i, expected, value)`, a weak compare-and-swap that gives a bool.
+ * `load_a(i)` and `store_a(i, bits)`, and an atomic one also through `and_a(i, bits)`,
+ * `or_a(i, bits)` and `exchange_a(i, expected, bits)`, a weak compare-and-swap that gives a bool.
  * So operands may overlap, and may be larger than one binding.
  *
- * Element 0 is the aligned one that holds the view's first byte. Storage starts at a multiple of
- * 16 bytes and is padded to one. A load out of the view's range is harmless, but a store is not.
+ * Word 0 holds the view's first byte. Only the words that the view spans are sure to be bound.
  */
 export interface ShaderSource {
   /** In the order in which `dispatch` is given their views. */
-  readonly operands: Readonly<Record<string, ElementType>>;
-  /**
-   * WGSL with the entry point `main`, and a `struct Parameters`, which it reads as the uniform
-   * `parameters`. Directives such as `enable` may come first.
-   */
+  readonly operands: Readonly<Record<string, WordKind>>;
+  /** WGSL with the entry point `main`, and the `struct Parameters` of the uniform `parameters`. */
   readonly code: string;
   /** Declares `reportBadIndex(index: vec2u, size: u32)`, whose index is an int64, low word first. */
   readonly checksIndices?: boolean;
 }
 
-/** The most 32-bit words that `struct Parameters` may take. */
-export const MAX_PARAMETER_WORDS = 112;
-
 /** A shader that is compiled when it is first dispatched. */
 export interface Shader {
-  readonly name: string;
   readonly source: ShaderSource;
 }
 
@@ -46,19 +38,11 @@ export interface ComputeLimits {
   readonly maxBufferSize: number;
   readonly maxStorageBufferBindingSize: number;
   readonly maxStorageBuffersPerShaderStage: number;
-  readonly maxComputeInvocationsPerWorkgroup: number;
-  readonly maxComputeWorkgroupSizeX: number;
-  readonly maxComputeWorkgroupSizeY: number;
-  readonly maxComputeWorkgroupStorageSize: number;
   readonly maxComputeWorkgroupsPerDimension: number;
 }
 
 export interface ComputeQueue {
   readonly limits: ComputeLimits;
-  /** Those of `shader-f16` and `subgroups` that the adapter has. */
-  readonly features: ReadonlySet<string>;
-  /** Whether the adapter runs shaders on the CPU. */
-  readonly isSoftware: boolean;
 
   /** The shader of this name. `generate` is called once, so the name must tell variants apart. */
   shader(name: string, generate: () => ShaderSource): Shader;

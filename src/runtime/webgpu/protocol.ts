@@ -11,20 +11,21 @@ export interface WorkerData {
 export interface AdapterDescription {
   readonly name: string;
   readonly vendor: string;
-  readonly architecture: string;
   readonly driver: string;
   readonly isSoftware: boolean;
-  readonly features: readonly string[];
   readonly limits: ComputeLimits;
 }
 
 /** The worker's reason for not starting, when the machine has no GPU that Dawn can use. */
 export const NO_ADAPTER = 'no adapter';
 
+/** WebGPU copies and binds whole words. */
+export const WORD_BYTES = 4;
+
 /** A binding starts at a multiple of this many bytes, which suits every adapter. */
 export const BINDING_ALIGNMENT = 256;
 
-/** The size of a dispatch's uniform, which is binding 0. The storage bindings follow it. */
+/** The size of a dispatch's uniform, which has bind group 1 to itself. */
 export const UNIFORM_BYTES = 512;
 
 /**

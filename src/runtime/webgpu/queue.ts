@@ -7,12 +7,13 @@ import type { BufferId } from '../../native/types';
 import type { Backend } from '../backend';
 import { View } from '../view';
 import type { ComputeLimits, ComputeQueue, Shader, ShaderSource } from './compute';
-import { link, WORDS_OF_TYPE, type Layout } from './link';
+import { link, type Layout } from './link';
 import {
   BAD_INDEX_BYTES,
   BINDING_ALIGNMENT,
   MAX_OPERANDS,
   OWN_BUFFER,
+  WORD_BYTES,
   type AdapterDescription,
 } from './protocol';
 
@@ -23,34 +24,24 @@ interface Range {
   end: number;
 }
 
-const WIDEST_ELEMENT = 16;
-
 const numbers = new Float64Array(512);
 
-class CachedShader implements Shader {
-  readonly elementBytes: readonly number[];
+interface CachedShader extends Shader {
   /** By layout. */
-  readonly pipelines = new Map<string, number>();
-
-  constructor(
-    readonly name: string,
-    readonly source: ShaderSource,
-  ) {
-    this.elementBytes = Object.values(source.operands).map((type) => 4 * WORDS_OF_TYPE[type]);
-  }
+  readonly pipelines: Map<string, number>;
 }
 
 function rangeOfView(view: View, position: number): Range {
   const { span, offset, dtype, storage } = view;
   if (span === 0) {
     const start = (position + 1) * BINDING_ALIGNMENT;
-    return { buffer: OWN_BUFFER, start, end: start + WIDEST_ELEMENT };
+    return { buffer: OWN_BUFFER, start, end: start + WORD_BYTES };
   }
   const size = sizeOf(dtype);
   return {
     buffer: storage.buffer,
     start: Math.floor((offset * size) / BINDING_ALIGNMENT) * BINDING_ALIGNMENT,
-    end: Math.ceil(((offset + span) * size) / WIDEST_ELEMENT) * WIDEST_ELEMENT,
+    end: Math.ceil(((offset + span) * size) / WORD_BYTES) * WORD_BYTES,
   };
 }
 
@@ -74,8 +65,6 @@ function rangesOf(operands: readonly View[]): Range[] {
 
 export class WebGpuQueue implements ComputeQueue {
   readonly limits: ComputeLimits;
-  readonly features: ReadonlySet<string>;
-  readonly isSoftware: boolean;
   /** The most that one binding is given. A power of two, so that finding a part is a shift. */
   partBytes: number;
   private readonly shaders = new Map<string, CachedShader>();
@@ -85,14 +74,12 @@ export class WebGpuQueue implements ComputeQueue {
     adapter: AdapterDescription,
   ) {
     this.limits = adapter.limits;
-    this.features = new Set(adapter.features);
-    this.isSoftware = adapter.isSoftware;
     this.partBytes = 2 ** Math.floor(Math.log2(adapter.limits.maxStorageBufferBindingSize));
   }
 
   shader(name: string, generate: () => ShaderSource): Shader {
     let shader = this.shaders.get(name);
-    if (!shader) this.shaders.set(name, (shader = new CachedShader(name, generate())));
+    if (!shader) this.shaders.set(name, (shader = { source: generate(), pipelines: new Map() }));
     return shader;
   }
 
@@ -139,7 +126,7 @@ export class WebGpuQueue implements ComputeQueue {
       const { offset, dtype } = operands[position];
       const { buffer, start } = ranges[position];
       const skipped = buffer === OWN_BUFFER ? 0 : offset * sizeOf(dtype) - start;
-      numbers[at + position] = Math.floor(skipped / shader.elementBytes[position]);
+      numbers[at + position] = Math.floor(skipped / WORD_BYTES);
     }
     at += MAX_OPERANDS;
     for (const word of parameters) numbers[at++] = word;

@@ -7,7 +7,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { DTYPES } from '../../../core/dtype';
 import { PACKAGE_FOLDER } from '../../../native/binaries';
-import type { ElementType, ShaderSource } from '../compute';
+import type { ShaderSource, WordKind } from '../compute';
 
 export const SHADER_FOLDER = join(PACKAGE_FOLDER, 'shaders');
 
@@ -89,9 +89,9 @@ export function sourceOf({ file, words, operands, scalarNames, groupSize }: Vari
     expand(`${file}.wgsl`, words, new Set()),
   ].join('\n');
 
-  const bindings: Record<string, ElementType> = {};
+  const bindings: Record<string, WordKind> = {};
   for (const { name, access } of operands) {
-    if (access !== 'number') bindings[snakeCase(name)] = access === 'atomic' ? 'atomic' : 'u32';
+    if (access !== 'number') bindings[snakeCase(name)] = access === 'atomic' ? 'atomic' : 'plain';
   }
   return { operands: bindings, code, checksIndices: code.includes('reportBadIndex(') };
 }

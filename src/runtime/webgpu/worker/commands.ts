@@ -1,6 +1,6 @@
 /** Carries out the commands of addon/webgpu/command_queue.h, in order. */
 import type { WebGpuQueue } from '../../../native/webgpu-types';
-import { BAD_INDEX_BYTES, BINDING_ALIGNMENT, OWN_BUFFER } from '../protocol';
+import { BAD_INDEX_BYTES, BINDING_ALIGNMENT, OWN_BUFFER, WORD_BYTES } from '../protocol';
 import { MapMode, settled, Usage, type GpuBuffer, type GpuDevice } from './dawn';
 import { NUMBERS_PER_BINDING, Resources } from './resources';
 import { COPY_SLACK, LARGEST_COPY, STAGING_BYTES, Submission } from './submission';
@@ -20,10 +20,9 @@ const STAGING_BUFFERS = 3;
 
 const READBACK_BYTES = LARGEST_COPY + COPY_SLACK;
 const WRITE_BITS = 0;
-const WORD = 4;
 
-const roundDown = (bytes: number, unit = WORD) => bytes - (bytes % unit);
-const roundUp = (bytes: number) => roundDown(bytes + WORD - 1);
+const roundDown = (bytes: number, unit = WORD_BYTES) => bytes - (bytes % unit);
+const roundUp = (bytes: number) => roundDown(bytes + WORD_BYTES - 1);
 
 /** A download that has been encoded, and its place in the readback buffer. */
 interface Download {
@@ -152,15 +151,15 @@ export class CommandRunner {
 
     for (const word of new Set([roundDown(start), roundDown(end - 1)])) {
       const skipped = Math.max(0, start - word);
-      const written = Math.min(WORD, end - word) - skipped;
-      if (written === WORD) continue;
+      const written = Math.min(WORD_BYTES, end - word) - skipped;
+      if (written === WORD_BYTES) continue;
       const base = roundDown(word, BINDING_ALIGNMENT);
       const mask = (256 ** written - 1) * 256 ** skipped;
       submission.dispatch(
         this.resources.pipeline(WRITE_BITS),
         this.resources.bindGroup(Float64Array.of(id, base, BINDING_ALIGNMENT)),
         [1, 1, 1],
-        [(word - base) / WORD, mask, submission.words[(word + shift) / WORD]],
+        [(word - base) / WORD_BYTES, mask, submission.words[(word + shift) / WORD_BYTES]],
       );
     }
   }

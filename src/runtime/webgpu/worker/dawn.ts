@@ -66,17 +66,12 @@ export interface GpuDevice {
 export interface Adapter {
   readonly info: {
     vendor: string;
-    architecture: string;
     device: string;
     description: string;
     isFallbackAdapter: boolean;
   };
-  readonly features: ReadonlySet<string>;
   readonly limits: ComputeLimits;
-  requestDevice(descriptor: {
-    requiredFeatures: readonly string[];
-    requiredLimits: ComputeLimits;
-  }): Promise<GpuDevice>;
+  requestDevice(descriptor: { requiredLimits: ComputeLimits }): Promise<GpuDevice>;
 }
 
 export interface Instance {

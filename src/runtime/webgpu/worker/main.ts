@@ -7,8 +7,6 @@ import { NO_ADAPTER, type AdapterDescription, type WorkerData } from '../protoco
 import { CommandRunner } from './commands';
 import { checked, settled, takeOverPolling, type Adapter, type Dawn } from './dawn';
 
-const OPTIONAL_FEATURES = ['shader-f16', 'subgroups'];
-
 const { addonPath, dawnPath } = workerData as WorkerData;
 const load = createRequire(__filename);
 const queue = (load(addonPath) as Addon).webGpuQueue;
@@ -22,23 +20,17 @@ function limitsOf({ limits }: Adapter): ComputeLimits {
     maxBufferSize: limits.maxBufferSize,
     maxStorageBufferBindingSize: limits.maxStorageBufferBindingSize,
     maxStorageBuffersPerShaderStage: limits.maxStorageBuffersPerShaderStage,
-    maxComputeInvocationsPerWorkgroup: limits.maxComputeInvocationsPerWorkgroup,
-    maxComputeWorkgroupSizeX: limits.maxComputeWorkgroupSizeX,
-    maxComputeWorkgroupSizeY: limits.maxComputeWorkgroupSizeY,
-    maxComputeWorkgroupStorageSize: limits.maxComputeWorkgroupStorageSize,
     maxComputeWorkgroupsPerDimension: limits.maxComputeWorkgroupsPerDimension,
   };
 }
 
 function describe(adapter: Adapter): AdapterDescription {
-  const { vendor, architecture, device, description, isFallbackAdapter } = adapter.info;
+  const { vendor, device, description, isFallbackAdapter } = adapter.info;
   return {
     name: device,
     vendor,
-    architecture,
     driver: description,
     isSoftware: isFallbackAdapter,
-    features: OPTIONAL_FEATURES.filter((feature) => adapter.features.has(feature)),
     limits: limitsOf(adapter),
   };
 }
@@ -55,8 +47,7 @@ async function start(): Promise<CommandRunner> {
   if (!adapter) throw new Error(NO_ADAPTER);
 
   const description = describe(adapter);
-  const { features: requiredFeatures, limits: requiredLimits } = description;
-  const device = await settled(adapter.requestDevice({ requiredFeatures, requiredLimits }));
+  const device = await settled(adapter.requestDevice({ requiredLimits: description.limits }));
   kept.push(adapter, device);
   void device.lost.then(lose);
   // Dawn drops the whole submission that has an error, so no later result could be trusted.
