@@ -97,21 +97,23 @@ fn rounded_fma(a: f32, b: f32, c: f32) -> f32 {
   return rounded(exact_sum(unrounded_product(a, b), to_exact(c)));
 }
 
-// Long division, by a number that is not 0.
+// Long division by a number that is not 0, in digits that fit in a word beside a mantissa.
 fn rounded_quotient(a: f32, b: f32) -> f32 {
-  const STEPS = 28;
+  const DIGITS = 4;
+  const DIGIT_BITS = 7;
   let x = to_exact(a);
   let y = to_exact(b);
   let divisor = in_units(y, top_of(y) - 23).x;
   var remainder = in_units(x, top_of(x) - 23).x;
   var quotient = 0u;
-  for (var step = 0; step < STEPS; step++) {
-    let fits = remainder >= divisor;
-    quotient = 2 * quotient + u32(fits);
-    remainder = 2 * (remainder - select(0, divisor, fits));
+  for (var step = 0; step < DIGITS; step++) {
+    let digit = (remainder << DIGIT_BITS) / divisor;
+    quotient = (quotient << DIGIT_BITS) + digit;
+    remainder = (remainder << DIGIT_BITS) - digit * divisor;
   }
   let magnitude = Int64(quotient | u32(remainder != 0), 0);
-  return rounded(Exact(x.negative != y.negative, magnitude, top_of(x) - top_of(y) - (STEPS - 1)));
+  let exponent = top_of(x) - top_of(y) - DIGITS * DIGIT_BITS;
+  return rounded(Exact(x.negative != y.negative, magnitude, exponent));
 }
 
 // One bit of the root for each two of a positive number.

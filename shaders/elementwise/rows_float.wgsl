@@ -1,4 +1,5 @@
 // The rows of addon/kernels/elementwise.h for floats. A comparison gives 0 or 1.
+#include "common/exact.wgsl"
 #include "elementwise/activations.wgsl"
 #include "elementwise/exponentials.wgsl"
 #include "elementwise/trigonometry.wgsl"
@@ -25,7 +26,7 @@ fn row_round(a: f32, b: f32) -> f32 {
 }
 
 fn row_sqrt(a: f32, b: f32) -> f32 {
-  return square_root(a);
+  return select(square_root(a), rounded_root(a), less(0, a) && is_finite(a));
 }
 
 fn row_rsqrt(a: f32, b: f32) -> f32 {
@@ -84,8 +85,18 @@ fn row_mul(a: f32, b: f32) -> f32 {
   return a * b;
 }
 
+// A GPU multiplies by the reciprocal, which would make 41 / 41 less than 1, and its floor 0.
 fn row_div(a: f32, b: f32) -> f32 {
-  return a / b;
+  if is_finite(a) && is_finite(b) && magnitude_of(b) != 0 {
+    return rounded_quotient(a, b);
+  }
+
+  // Equal magnitudes are now two zeros or two infinities.
+  if is_nan(a) || is_nan(b) || magnitude_of(a) == magnitude_of(b) {
+    return from_bits(NAN_BITS);
+  }
+  let size = select(0, INFINITY_BITS, is_finite(b));
+  return negate_if(has_sign(a) != has_sign(b), from_bits(size));
 }
 
 fn row_pow(a: f32, b: f32) -> f32 {
