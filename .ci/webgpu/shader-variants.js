@@ -72,6 +72,7 @@ function shaderVariants() {
   const sources = new Map();
   const queue = {
     limits: { maxComputeWorkgroupsPerDimension: 65_535 },
+    mostWork: 2 ** 36,
     shader: (name, generate) => sources.set(name, sources.get(name) ?? generate()),
     dispatch() {},
     scratch: (dtype, shape) => view(dtype, ...shape),

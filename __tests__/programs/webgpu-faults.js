@@ -3,6 +3,7 @@
 const assert = require('node:assert/strict');
 const driver = require('./faulty-driver');
 const md = require('module-device');
+const { openWebGpu } = require('../../dist/runtime/webgpu/provider');
 
 const MIB = 2 ** 20;
 const gpu = md.device('webgpu');
@@ -132,6 +133,16 @@ const CASES = {
     assert.equal(sum.toArray()[0], 1001);
     // Each time that this thread pauses for a millisecond, what it has queued is submitted.
     assert.ok(driver.submissions - before <= 100, `${driver.submissions - before} submissions`);
+  },
+
+  'long launches do not share a submission, which a system would take for a hang'() {
+    const x = md.ones([64], { device: gpu });
+    x.add(x).toArray();
+    openWebGpu().queue.mostWork = 1;
+    const before = driver.submissions;
+    for (let step = 0; step < 100; step++) x.add(x);
+    md.synchronize(gpu);
+    assert.ok(driver.submissions - before >= 100, `${driver.submissions - before} submissions`);
   },
 
   'an adapter that is reported as hardware is the best device, but only when asked for'() {

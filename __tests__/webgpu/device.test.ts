@@ -75,11 +75,22 @@ describeWebGpu('the adapter', (gpu) => {
     expect((error as Error).message).toMatch(/No tensor there can be larger than \d/);
   });
 
+  test('refuses an operation on more than 2^31 elements, and stays usable', () => {
+    const one = ones([1, 1], { device: gpu });
+    const [row, column] = [one.expand([1, 2 ** 16]), one.expand([2 ** 15 + 1, 1])];
+    // Nothing may run, so one element can pose as the result, which would take 8 GiB.
+    const out = one.view.with([2 ** 15 + 1, 2 ** 16]);
+    const multiply = () => KERNELS.matmul?.(queueOf(), [out, column.view, row.view, undefined], []);
+    expect(multiply).toThrow(RangeError);
+    expect(multiply).toThrow(/at most 2147483648 elements.*needs 2147549184.*slices/);
+    expect(one.neg().item()).toBe(-1);
+  });
+
   test('survives a shader that does not compile, with the work before it', () => {
     const sum = ones([2], { device: gpu }).add(2);
     const queue = queueOf();
     const shader = queue.shader('broken', () => ({ operands: {}, code: 'struct Parameters {} ?' }));
-    jest.spyOn(KERNELS, 'neg').mockImplementation(() => queue.dispatch(shader, [], [], [1]));
+    jest.spyOn(KERNELS, 'neg').mockImplementation(() => queue.dispatch(shader, [], [], [1], 0));
     const error = thrownBy(() => sum.neg());
     expect(error).toBeInstanceOf(WebGpuError);
     expect(error).toMatchObject({ code: 'ERR_WEBGPU', deviceLost: false });
@@ -185,7 +196,7 @@ describeWebGpu('the bindings of a shader', (gpu) => {
       operands: { out: to, source: from },
       code,
     }));
-    queue.dispatch(shader, [target.view, source.view], [target.numel], [1]);
+    queue.dispatch(shader, [target.view, source.view], [target.numel], [1], 0);
   }
 
   test.each([

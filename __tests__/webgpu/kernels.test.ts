@@ -14,6 +14,8 @@ import {
   type Spec,
 } from '../support/kernels';
 
+const { fround } = Math;
+
 const dense = (dtype: DType, shape: number[], value?: Spec['value']) => ({ dtype, shape, value });
 
 describeWebGpuKernels('functions', (gpu) => {
@@ -22,7 +24,7 @@ describeWebGpuKernels('functions', (gpu) => {
   const quarterTurns = Array.from({ length: 400 }, (_, at) => (at * Math.PI) / 2);
 
   function expectAccurate(ours: (x: Tensor) => Tensor, exact: (x: number) => number, at: number[]) {
-    const expected = at.map((x) => Math.fround(exact(Math.fround(x))));
+    const expected = at.map((x) => fround(exact(fround(x))));
     tidy(() =>
       expectClose(ours(tensor(at, { device: gpu })), expected, { atol: 2e-38, rtol: 2e-6 }),
     );
@@ -36,13 +38,33 @@ describeWebGpuKernels('functions', (gpu) => {
     ['log', [...sizes, 1e-45, 1 - 2 ** -24, 1 + 2 ** -23]],
     ['sqrt', [...sizes, 1e-45]],
   ] as const)('%s is within 2e-6 of its value', (name, values) => {
-    expectAccurate((x) => x[name](), (x) => Math[name](x), [...values]);
+    expectAccurate(
+      (x) => x[name](),
+      (x) => Math[name](x),
+      [...values],
+    );
   });
 
   test.each([-3, -0.37, 0.5, 7, 12, 13, 41.5, -211, 1e5])('so is a power of %d', (exponent) => {
     const bases = sizes.map((size) => size ** (1 / Math.max(1, Math.abs(exponent))));
-    const exact = (x: number) => x ** Math.fround(exponent);
+    const exact = (x: number) => x ** fround(exponent);
     expectAccurate((x) => x.pow(exponent), exact, signed(bases));
+  });
+
+  test.each(['div', 'sqrt'])('%s is rounded as on the CPU, down to subnormal numbers', (kernel) => {
+    const anySize = (at: number) => fraction(at) * 2 ** ((at % 277) - 151);
+    const wholeOrAny = (whole: (at: number) => number, skipped: number) =>
+      dense('float32', [9000], (at) => (at < 1000 ? whole(at) : anySize(at * skipped)));
+    const inputs = [wholeOrAny((at) => at * at, 1), wholeOrAny((at) => at, 7)];
+    const operands = [dense('float32', [9000]), ...inputs.slice(0, kernel === 'div' ? 2 : 1)];
+    expectSameAsCpu({ kernel, operands });
+  });
+
+  test('div has the special cases of IEEE 754', () => {
+    const edges = signed([0, 1e-45, 3, 3e38, Infinity, NaN]);
+    const column = tensor(edges, { device: gpu }).unsqueeze(1);
+    const quotients = edges.map((a) => edges.map((b) => fround(fround(a) / fround(b))));
+    expect(column.div(column.squeeze(1)).toArray()).toEqual(quotients);
   });
 
   test.each(['add', 'sub', 'mul', 'pow', 'lt', 'maximum'])('%s carries between words', (kernel) => {
@@ -74,6 +96,24 @@ describeWebGpuKernels('long sums', () => {
     [2, 2, 'int32'],
   ] as const)('of a product of %i by %i in %s take several passes', (m, n, dtype) => {
     expectSameAsCpu(product(m, n, 70_001, { dtype, bias: true }));
+  });
+});
+
+describeWebGpuKernels('a product that would keep a GPU busy for seconds', () => {
+  afterEach(() => jest.restoreAllMocks());
+
+  // The last has two passes that add to their own result, which no workgroup may do twice.
+  test.each([
+    [130, 70, 20, 3 * 64 * 64 * 20, 4],
+    [3, 50, 20, 5 * 8 * 20 * 32, 9],
+    [2, 20, 32_769, 5 * 8 * 16_384 * 32, 7],
+  ])('%i by %i over %i is cut into dispatches', (m, n, k, mostWork, dispatches) => {
+    const queue = webGpuQueue();
+    jest.replaceProperty(queue, 'mostWork', mostWork);
+    jest.replaceProperty(queue, 'limits', { ...queue.limits, maxComputeWorkgroupsPerDimension: 3 });
+    const dispatch = jest.spyOn(queue, 'dispatch');
+    expectSameAsCpu(product(m, n, k, { batch: [2], bias: true }));
+    expect(dispatch).toHaveBeenCalledTimes(dispatches);
   });
 });
 

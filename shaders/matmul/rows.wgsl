@@ -11,12 +11,13 @@ var<workgroup> partials: array<array<Value, COLUMNS>, LANES>;
 @compute @workgroup_size(GROUP_SIZE)
 fn main(group: Workgroup, @builtin(local_invocation_index) local: u32) {
   let scalars = parameters.scalars;
-
-  // Groups that read the same columns are neighbours, and so find them in the cache.
-  let at = coordinates_of(number_of(group), divide_up(scalars.n, COLUMNS), scalars.m);
-  if at.x >= parameters.batch_count {
+  let number = scalars.first_group + number_of(group);
+  if number >= scalars.end_group {
     return;
   }
+
+  // Groups that read the same columns are neighbours, and so find them in the cache.
+  let at = coordinates_of(number, divide_up(scalars.n, COLUMNS), scalars.m);
   let starts = locate(at.x);
   let row = at.z;
 

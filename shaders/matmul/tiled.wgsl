@@ -82,11 +82,11 @@ fn store_blocks(starts: vec4u, first: vec2u, blocks: array<mat4x4f, 4>) {
 @compute @workgroup_size(GROUP_SIZE)
 fn main(group: Workgroup, @builtin(local_invocation_index) local: u32) {
   let scalars = parameters.scalars;
-  let tiles = vec2u(divide_up(scalars.m, TILE), divide_up(scalars.n, TILE));
-  let tile = coordinates_of(number_of(group), tiles.x, tiles.y);
-  if tile.x >= parameters.batch_count {
+  let number = scalars.first_group + number_of(group);
+  if number >= scalars.end_group {
     return;
   }
+  let tile = coordinates_of(number, divide_up(scalars.m, TILE), divide_up(scalars.n, TILE));
   let starts = locate(tile.x);
   let corner = tile.yz * TILE;
 

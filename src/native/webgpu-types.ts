@@ -7,8 +7,8 @@ export interface NativeWebGpu {
   compileWebGpu(device: number, code: string, bindingCount: number): number;
   /**
    * Queues what the first `length` numbers describe: a pipeline, three counts of workgroups, the
-   * number of bindings, each as (buffer, byte offset, bytes), and then the words of its parameters.
-   * Buffer 0 is one that the worker keeps for itself.
+   * number of bindings, each as (buffer, byte offset, bytes), the share of a submission that it
+   * fills, and then the words of its parameters. Buffer 0 is one that the worker keeps for itself.
    */
   dispatchWebGpu(device: number, numbers: Float64Array, length: number): void;
 }

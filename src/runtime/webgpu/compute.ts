@@ -43,6 +43,11 @@ export interface ComputeLimits {
 
 export interface ComputeQueue {
   readonly limits: ComputeLimits;
+  /**
+   * About how many multiplications one dispatch, or one submission, may do. A system resets a GPU
+   * that stays busy with one for seconds, and the device is then lost.
+   */
+  readonly mostWork: number;
 
   /** The shader of this name. `generate` is called once, so the name must tell variants apart. */
   shader(name: string, generate: () => ShaderSource): Shader;
@@ -56,6 +61,7 @@ export interface ComputeQueue {
     operands: readonly View[],
     parameters: readonly number[],
     workgroups: readonly [x: number, y?: number, z?: number],
+    work: number,
   ): void;
 
   /** Dense, uninitialised memory that lasts until the kernel returns. It throws if there is none. */

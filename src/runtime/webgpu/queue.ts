@@ -67,6 +67,8 @@ export class WebGpuQueue implements ComputeQueue {
   readonly limits: ComputeLimits;
   /** The most that one binding is given. A power of two, so that finding a part is a shift. */
   partBytes: number;
+  /** Under a second for an integrated GPU, and still milliseconds for the fastest. */
+  mostWork = 2 ** 36;
   private readonly shaders = new Map<string, CachedShader>();
 
   constructor(
@@ -92,6 +94,7 @@ export class WebGpuQueue implements ComputeQueue {
     operands: readonly View[],
     parameters: readonly number[],
     [x, y = 1, z = 1]: readonly [x: number, y?: number, z?: number],
+    work: number,
   ): void {
     if (x * y * z === 0) return;
     const shader = given as CachedShader;
@@ -121,6 +124,7 @@ export class WebGpuQueue implements ComputeQueue {
     numbers[2] = y;
     numbers[3] = z;
     numbers[4] = bindingCount;
+    numbers[at++] = work / this.mostWork;
 
     for (let position = 0; position < operands.length; position++) {
       const { offset, dtype } = operands[position];

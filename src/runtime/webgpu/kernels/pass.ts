@@ -27,9 +27,14 @@ export interface Pass {
   readonly groupSize?: number;
   /** By default there is a thread for each member of the batch. */
   readonly threads?: number;
+  /** In multiplications. By default each thread handles an element. */
+  readonly work?: number;
 }
 
 export const GROUP_SIZE = 64;
+
+/** About how many multiplications a GPU does in the time that it reads and writes an element. */
+export const ELEMENT_WORK = 32;
 
 const SCALARS_AT = 4;
 const OPERANDS_AT = SCALARS_AT + 8;
@@ -132,5 +137,6 @@ export function queuePass(queue: ComputeQueue, pass: Pass): void {
 
   const rows = Math.ceil(groups / queue.limits.maxComputeWorkgroupsPerDimension);
   const parameters = parametersOf(pass, operands, batch);
-  queue.dispatch(shader, views, parameters, [Math.ceil(groups / rows), rows]);
+  const work = pass.work ?? groups * groupSize * ELEMENT_WORK;
+  queue.dispatch(shader, views, parameters, [Math.ceil(groups / rows), rows], work);
 }

@@ -4,21 +4,24 @@ import { numelOf } from '../../../core/shape';
 import type { View } from '../../view';
 import type { ComputeQueue, Kernel } from '../compute';
 import { BLOCK_VALUES, blockBytes } from './packed';
-import { checkCount, queuePass, totalOf, valuesOf } from './pass';
+import { checkCount, ELEMENT_WORK, queuePass, totalOf, valuesOf } from './pass';
 
-/** As in shaders/matmul/tiled.wgsl. */
-const TILED = { file: 'matmul/tiled', groupSize: 64, rows: 64, columns: 64 };
+/** As in shaders/matmul/tiled.wgsl. `termWork` is that of one term of one result's sum. */
+const TILED = { file: 'matmul/tiled', groupSize: 64, rows: 64, columns: 64, termWork: 1 };
 
 /** As in shaders/matmul/rows.wgsl. */
-const BY_ROWS = { file: 'matmul/rows', groupSize: 128, rows: 1, columns: 8 };
+const BY_ROWS = {
+  file: 'matmul/rows',
+  groupSize: 128,
+  rows: 1,
+  columns: 8,
+  termWork: ELEMENT_WORK,
+};
 
 /** With no more rows than this, most of a tile would be wasted. */
 const FEW_ROWS = 4;
 
-/**
- * A longer sum takes several passes. A system resets a GPU whose dispatch runs for seconds, and Mesa's
- * lavapipe silently ends a thread's loops after 65,535 turns in all.
- */
+/** A longer sum takes several passes: lavapipe silently ends a thread's loops after 65,535 turns. */
 const LONGEST_SUM = 16_384;
 
 interface RightOperand {
@@ -52,13 +55,20 @@ function multiply(queue: ComputeQueue, out: View, a: View, b: RightOperand, bias
   const [m, n] = out.shape.slice(-2);
   const depth = a.shape[a.shape.length - 1];
 
-  const { file, groupSize, rows, columns } = m > FEW_ROWS && isFloat(a.dtype) ? TILED : BY_ROWS;
-  const threads = numelOf(batch) * Math.ceil(m / rows) * Math.ceil(n / columns) * groupSize;
+  const shader = m > FEW_ROWS && isFloat(a.dtype) ? TILED : BY_ROWS;
+  const { file, groupSize, rows, columns, termWork } = shader;
+  const groups = numelOf(batch) * Math.ceil(m / rows) * Math.ceil(n / columns);
   const words = { values: valuesOf(a.dtype), ...b.words };
   const addTerms = (result: View, addend: View | undefined, first: number, k: number) => {
     const operands = { out: result, a: narrow(a, -1, first, k), b: b.terms(first, k), addend };
-    const scalars = { m, n, k, ...b.scalars };
-    queuePass(queue, { file, words, operands, batch, scalars, groupSize, threads });
+    const groupWork = rows * columns * Math.max(k, 1) * termWork;
+    const groupsAtOnce = Math.ceil(queue.mostWork / groupWork);
+    for (let firstGroup = 0; firstGroup < groups; firstGroup += groupsAtOnce) {
+      const count = Math.min(groupsAtOnce, groups - firstGroup);
+      const scalars = { m, n, k, firstGroup, endGroup: firstGroup + count, ...b.scalars };
+      const size = { groupSize, threads: count * groupSize, work: count * groupWork };
+      queuePass(queue, { file, words, operands, batch, scalars, ...size });
+    }
   };
 
   const totals = depth > LONGEST_SUM ? queue.scratch(totalOf(a.dtype), out.shape) : out;

@@ -5,7 +5,7 @@
  */
 import type { View } from '../../view';
 import type { ComputeQueue, Kernel } from '../compute';
-import { GROUP_SIZE, queuePass, totalOf, valuesOf, type Pass } from './pass';
+import { ELEMENT_WORK, GROUP_SIZE, queuePass, totalOf, valuesOf, type Pass } from './pass';
 import { elementwise } from './pointwise';
 
 /** The most terms for one thread. Fewer would take more passes, and more leave a GPU idle. */
@@ -46,6 +46,7 @@ export function queueChunks(queue: ComputeQueue, cut: Chunks, pass: Pass): void 
     ...pass,
     scalars: { count, length: source.shape[1], inner, chunks, chunkLength, lanes },
     threads: count * lanes,
+    work: source.numel * ELEMENT_WORK,
   });
 }
 

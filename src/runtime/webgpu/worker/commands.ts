@@ -124,13 +124,15 @@ export class CommandRunner {
   }
 
   private dispatch(submission: Submission, numbers: Float64Array): void {
-    const parametersStart = 5 + numbers[4] * NUMBERS_PER_BINDING;
+    const bindingsEnd = 5 + numbers[4] * NUMBERS_PER_BINDING;
     submission.dispatch(
       this.resources.pipeline(numbers[0]),
-      this.resources.bindGroup(numbers.subarray(5, parametersStart)),
+      this.resources.bindGroup(numbers.subarray(5, bindingsEnd)),
       numbers.subarray(1, 4),
-      numbers.subarray(parametersStart),
+      numbers.subarray(bindingsEnd + 1),
     );
+    submission.load += numbers[bindingsEnd];
+    if (submission.load >= 1) this.submit();
   }
 
   private async upload(position: number, id: number, start: number, bytes: number): Promise<void> {

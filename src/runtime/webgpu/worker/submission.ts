@@ -20,6 +20,8 @@ export const STAGING_BYTES = PARAMETER_BYTES + LARGEST_COPY + COPY_SLACK;
 export class Submission {
   /** The staging buffer's memory: the dispatches' parameters, and then what is uploaded. */
   readonly words: Uint32Array;
+  /** The work of its dispatches, as a share of `ComputeQueue.mostWork`. */
+  load = 0;
   private readonly encoder: CommandEncoder;
   private pass: ComputePass | undefined;
   private pipeline: Handle | undefined;
