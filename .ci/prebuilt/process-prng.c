@@ -1,4 +1,4 @@
-// bcryptprimitives.dll for Wine 8, which lacks it. Jest's module resolver imports this one function.
+// bcryptprimitives.dll for Wine 8, which lacks it. Jest's resolver imports this one function.
 #include <windows.h>
 
 BOOLEAN NTAPI SystemFunction036(PVOID bytes, ULONG count);  // RtlGenRandom

@@ -14,7 +14,7 @@ const LAYOUTS = { single: undefined, 'two shards': 8 * SIZE, 'three shards': 4 *
 type Layout = keyof typeof LAYOUTS;
 
 /** With `fs.writeFile`, every call by which a save changes a checkpoint. */
-const STEPS = ['open', 'rename', 'link', 'unlink', 'rm'] as const;
+const STEPS = ['open', 'rename', 'link', 'unlink'] as const;
 
 function save(value: number, layout: Layout, folder = at('live')) {
   return saveModel(weights(3, SIZE, value), folder, { maxShardSize: LAYOUTS[layout] });

@@ -89,7 +89,7 @@ test('a package whose addon was never built still imports, and says how to build
   const folder = mkdtempSync(path.join(tmpdir(), 'unbuilt-'));
   try {
     cpSync(path.join(ROOT, 'dist'), path.join(folder, 'dist'), { recursive: true });
-    const env = { NODE_PATH: path.join(ROOT, 'node_modules') };
+    const env = { NODE_PATH: path.join(ROOT, 'node_modules'), MODULE_DEVICE_BINARIES: '' };
     const script = `const md = require(process.argv[1]); console.log(md.cuda.isAvailable()); md.ones([1])`;
     const { stdout, stderr } = runNode(['-e', script, path.join(folder, 'dist')], env);
     expect(stdout.trim()).toBe('false');

@@ -5,14 +5,14 @@
  */
 import { randomBytes } from 'node:crypto';
 import { mkdirSync } from 'node:fs';
-import { link, lstat, readdir, rm } from 'node:fs/promises';
+import { link, lstat, readdir } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { CheckpointError } from '../core/errors';
 import { checkReplaceable, createFile, permissionsOf } from '../files/durable';
 import { replaceFile, syncFolder, type Chunks } from '../files/durable';
 import { ifPossible, translateFileError } from '../files/file-errors';
 import { LockedFile, removeAbandoned } from '../files/locked-file';
-import { removeFile, retryWhileOpen } from '../files/open-files';
+import { removeFile } from '../files/open-files';
 import { pathInside, resolvePath, type ResolvedPath } from '../files/paths';
 import { WatchedFile } from '../files/watched-file';
 import type { View } from '../runtime/view';
@@ -101,8 +101,7 @@ class FolderSave {
   private async writeSingleFile(): Promise<void> {
     await replaceFile(this.singleFile, this.contents(this.singleFile.given, this.shards[0]));
     // The save has succeeded by now. An index that cannot be removed keeps its shards.
-    const removal = retryWhileOpen(() => rm(this.index.entry, { force: true }));
-    await ifPossible(removal.then(() => this.removeShardsExcept([])));
+    await ifPossible(this.removeIfPresent(this.index).then(() => this.removeShardsExcept([])));
   }
 
   private async writeShards(): Promise<void> {
@@ -120,7 +119,7 @@ class FolderSave {
       await this.remove(tagged);
       throw error;
     }
-    if (await ifPossible(lstat(this.singleFile.entry))) await removeFile(this.singleFile.entry);
+    await this.removeIfPresent(this.singleFile);
     await syncFolder(folder.real);
 
     await this.removeShardsExcept(tagged);
@@ -174,6 +173,10 @@ class FolderSave {
     // If the folder has been moved, the files at its old path are someone else's.
     if (!this.lock.isInPlace()) return;
     await this.remove(names.filter((name) => SHARD_NAME.test(name) && !keptNames.has(name)));
+  }
+
+  private async removeIfPresent({ entry }: ResolvedPath): Promise<void> {
+    if (await ifPossible(lstat(entry))) await removeFile(entry);
   }
 
   private async remove(names: readonly string[]): Promise<void> {
