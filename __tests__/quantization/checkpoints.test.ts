@@ -1,7 +1,7 @@
 /** Loading floats into a quantised model, and saving and loading its packed weights. */
 import { readdirSync, readFileSync } from 'node:fs';
 import { cuda, device, Linear, loadModel, loadSafetensors } from 'module-device';
-import { memoryStats, OutOfMemoryError, quantizeModel, saveModel } from 'module-device';
+import { memoryStats, OutOfMemoryError, Parameter, quantizeModel, saveModel } from 'module-device';
 import { saveSafetensors, Sequential, withEmptyWeights, zeros } from 'module-device';
 import type { TransferProgress } from 'module-device';
 import { expectDevice, expectNoLeaks, simulateCuda } from 'module-device/testing';
@@ -89,6 +89,13 @@ test('a file in another form is a clear error', async () => {
     const { message } = await refusalOf(loadModel(emptyModel(), packed()));
     expect(message).toContain("but the model's is a matrix of [64, 32] in q8_0");
   }
+});
+
+test('a weight that was replaced with floats is loaded as floats', async () => {
+  const model = packedModel('q8_0', 2);
+  model.up.weight = new Parameter(zeros([64, 32]));
+  await loadModel(model, floats());
+  expect(model.up.weight.toBytes()).toEqual(floatModel().up.weight.toBytes());
 });
 
 describe('a load of several slabs', () => {

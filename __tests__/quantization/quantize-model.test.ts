@@ -9,7 +9,7 @@ import { expectClose } from '../support/close';
 import { describeEachDevice, describeEachGpu, useSimulation } from '../support/devices';
 import { useFolder } from '../support/files';
 import { bytesOfState, floatModel, FORMATS, idsOn, logitsOf, packedModel } from './models';
-import { Tiny, unpack } from './models';
+import { emptyModel, Tiny, unpack } from './models';
 
 const q8 = { format: 'q8_0' } as const;
 
@@ -106,6 +106,40 @@ test('subclasses, layers with a forward of their own and packed layers are left 
   expect([packedPaths(model), packed.format]).toEqual([['2'], 'q4_0']);
 });
 
+test('a layer that the filter changes after accepting it is looked at again', () => {
+  const model = floatModel();
+  const filter = (path: string) => {
+    if (path === 'head') model.up.weight = new Parameter(randn([64, 33]));
+    return true;
+  };
+  expect(packedPaths(quantizeModel(model, { ...q8, filter }))).toEqual(['embed', 'down', 'head']);
+});
+
+test('an optimizer drops its state for the packed weights, and can still be resumed', () => {
+  const model = floatModel();
+  const optimizer = new AdamW(model.parameters());
+  crossEntropy(model.forward(idsOn()), idsOn()).backward();
+  optimizer.step();
+  quantizeModel(model, q8);
+
+  const resumed = new AdamW(model.parameters());
+  resumed.loadStateDict(optimizer.stateDict());
+  const state = resumed.stateDict();
+  const parameters = model.parameters();
+  const haveState = parameters.map((_, index) => state.has(`state.${index}.exp_avg`));
+  expect(haveState).toEqual(parameters.map(({ dtype }) => dtype === 'float32'));
+});
+
+test('an assigned table takes the dtype of the floats that come with it', () => {
+  const source = packedModel().to('bfloat16');
+  const model = emptyModel();
+  model.loadStateDict(source.stateDict(), { assign: true });
+  expectClose(logitsOf(model), logitsOf(source));
+
+  model.loadStateDict(new Map([['up.bias', zeros([64])]]), { assign: true, strict: false });
+  expect(model.embed.forward(idsOn()).dtype).toBe('bfloat16');
+});
+
 test('an empty model takes no memory', () => {
   const model = withEmptyWeights(() => new Linear(2 ** 20, 2 ** 20));
   const before = memoryStats('cpu').allocated;
@@ -161,6 +195,12 @@ describe('a refusal changes nothing:', () => {
     expectRefusal(model, () => quantizeModel(model, q8), ModuleBusyError);
     await dispatchModel(await moving, { '': 'cuda:0', up: 'cpu' });
     expectRefusal(model, () => quantizeModel(model.down, q8), 'is dispatched');
+  });
+
+  test.each(['format', '_dummy'])('a layer with a field named %s', (name) => {
+    const model = floatModel();
+    Object.assign(model.embed, { [name]: 'mine' });
+    expectRefusal(model, () => quantizeModel(model, q8), `a field named '${name}'`);
   });
 
   test('no memory for the last weight', () => {

@@ -21,7 +21,7 @@ import {
   type LoadResult,
 } from './state-keys';
 import { relocate } from './transaction';
-import type { TreeTensor } from './tree';
+import { keepsDType, type TreeTensor } from './tree';
 
 function checkCopy(entry: TreeTensor, source: Tensor): void {
   const { tensor, path: key } = entry;
@@ -113,7 +113,14 @@ function assign(root: ModuleState, match: KeyMatch, stateDict: StateDict): void 
   const ties = match.given.filter(({ tensor }) => tensor.holders?.length !== 1);
   const warn = compareValues(ties, stateDict, (tensor) => (sources.get(tensor) as View).dtype);
 
-  const destinationOf = ({ tensor, role, path }: TreeTensor): Destination => {
+  // A packed table's `_dummy` holds the dtype of its results, and follows the float parameters.
+  const assignedLayers = new Set(match.given.map(({ owner }) => owner));
+  const floatDType = match.entries
+    .filter(({ role }) => role === 'parameter')
+    .map(({ tensor }) => (sources.get(tensor) as View).dtype)
+    .find(isFloat);
+
+  const destinationOf = ({ tensor, role, path, owner, key }: TreeTensor): Destination => {
     const source = sources.get(tensor);
     // A weight of a dispatched model may be in a file, where this model could not use it.
     if (source)
@@ -123,7 +130,9 @@ function assign(root: ModuleState, match: KeyMatch, stateDict: StateDict): void 
         source,
       };
     const { device } = (role === 'dummy' ? stateDict.get(path) : undefined) ?? tensor;
-    return { device, dtype: tensor.dtype, execution: tensor.execution };
+    const follows = role === 'dummy' && assignedLayers.has(owner) && !keepsDType(owner, key, role);
+    const dtype = (follows ? floatDType : undefined) ?? tensor.dtype;
+    return { device, dtype, execution: tensor.execution };
   };
 
   // A value may be another of the model's tensors, whose storage the commit would free.

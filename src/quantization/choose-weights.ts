@@ -47,7 +47,9 @@ function chooseLayers(root: ModuleState, filter: LayerFilter | undefined): Set<M
     }
     verdicts.set(state, Boolean(verdict) && verdicts.get(state) !== false);
   }
-  return new Set([...verdicts.keys()].filter((state) => verdicts.get(state)));
+  // The filter may have changed a layer that it had accepted.
+  const isChosen = (state: ModuleState) => verdicts.get(state) && isQuantizable(state.module);
+  return new Set([...verdicts.keys()].filter(isChosen));
 }
 
 /** Groups the tensors whose stretches of one storage overlap. */

@@ -118,8 +118,9 @@ export function dtypeBufferOf(layer: QuantizedEmbedding): Tensor {
   return Reflect.get(layer, DUMMY_NAME) as Tensor;
 }
 
-/** The format of an entry that is the weight of a quantised layer. */
-export function formatOf({ owner: { module }, key }: TreeTensor): QuantizationFormat | undefined {
+/** The format of an entry that is the packed weight of a quantised layer. */
+export function formatOf({ owner, key, tensor }: TreeTensor): QuantizationFormat | undefined {
+  const { module } = owner;
   const isQuantized = module instanceof QuantizedLinear || module instanceof QuantizedEmbedding;
-  return isQuantized && key === 'weight' ? module.format : undefined;
+  return isQuantized && key === 'weight' && tensor.dtype === 'uint8' ? module.format : undefined;
 }

@@ -9,7 +9,7 @@ import type { QuantizationFormat } from '../core/quantization-format';
 import { Embedding } from '../layers/embedding';
 import { checkIdle, withLock } from '../module/lock';
 import type { Module } from '../module/module';
-import { stateOf, withAncestors, type ModuleState } from '../module/state';
+import { DUMMY_NAME, stateOf, withAncestors, type ModuleState } from '../module/state';
 import { summaryOf } from '../module/summary';
 import { withTemporaries } from '../runtime/scope';
 import type { View } from '../runtime/view';
@@ -23,6 +23,8 @@ export interface QuantizeOptions extends QuantizedOptions {
   /** Asked of each layer that could be quantised. Without it, all are. */
   filter?: LayerFilter;
 }
+
+const ADDED_FIELDS = ['format', DUMMY_NAME];
 
 const OUT_OF_MEMORY_REMEDY =
   'The model is as it was. It needs room for the floats and the packed weights together: build ' +
@@ -44,6 +46,14 @@ function checkCanChange(root: ModuleState, ties: readonly Tie[]): void {
         'it unfrozen, or leave it out with a filter.',
     );
   }
+  for (const { module, className } of layers) {
+    const taken = ADDED_FIELDS.find((name) => name in module);
+    if (taken === undefined) continue;
+    throw new TypeError(
+      `quantizeModel: a ${className} has a field named '${taken}', which a quantised layer needs ` +
+        'for itself. Rename it, or leave the layer out with a filter.',
+    );
+  }
 }
 
 /** The caller releases the result's storage. */
@@ -61,6 +71,7 @@ function commit({ weights, layers }: Tie, packed: View, format: QuantizationForm
   for (const weight of weights) {
     weight.grad = undefined;
     weight.requiresGrad = false;
+    for (const holder of weight.holders ?? []) holder.dropState?.();
     weight.rebind(packed);
   }
   for (const state of layers) {

@@ -12,6 +12,8 @@ import { View } from '../runtime/view';
 export interface Holder {
   /** The tensor's dotted path from the top of its model, if this holder gives it one. */
   path(): string | undefined;
+  /** Frees what it keeps for training the tensor, which can no longer be trained. */
+  dropState?(): void;
 }
 
 /** How a higher layer says that a tensor computes on another device than where it is stored. */

@@ -45,6 +45,10 @@ class SlotHolder implements Holder {
   path(): undefined {
     return undefined;
   }
+
+  dropState(): void {
+    strengthen(this.slot)?.replaceState(new Map(), 0);
+  }
 }
 
 /** An optimizer that was collected never took its holders back. */
