@@ -121,6 +121,10 @@ test.each<[RegExp, () => unknown]>([
   [/spans 5, but .* is 4 /, () => new Conv1d(1, 1, 3, { dilation: 2 }).forward(zeros([1, 4]))],
   [/is empty/, () => new MaxPool2d(2, { padding: 1 }).forward(zeros([1, 0, 4]))],
   [/Conv2d: .* float16 and float32/, () => replaced({}).forward(zeros(IMAGES).to('float16'))],
+  [
+    /not uint8. Cast with to\('float32'\)/,
+    () => new Conv2d(1, 1, 1).forward(zeros([1, 2, 2], { dtype: 'uint8' })),
+  ],
   [/MaxPool2d takes floating-point/, () => new MaxPool2d(2).forward(zeros(IMAGES).to('int32'))],
   [
     /the weight has the shape \[4, 2\]/,

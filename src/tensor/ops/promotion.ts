@@ -39,7 +39,7 @@ export function checkComputes(operation: string, dtype: DType): DType {
 }
 
 export function checkFloats(operation: string, dtype: DType): DType {
-  if (kindOf(operation, dtype) === FLOAT) return dtype;
+  if (isFloat(dtype)) return checkComputes(operation, dtype);
   throw new TypeError(
     `${operation} takes floating-point tensors, not ${dtype}. Cast with to('float32') first.`,
   );
