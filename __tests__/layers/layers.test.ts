@@ -125,6 +125,13 @@ describeEachDevice('layers', (device) => {
     expect(layer.num_batches_tracked.item()).toBe(2);
   });
 
+  test('BatchNorm1d keeps its digits where the mean is far larger than the deviation', () => {
+    const layer = new BatchNorm1d(1, { device, eps: 0 }).eval();
+    layer.running_mean.copyFrom(tensor([1e6]));
+    layer.running_var.copyFrom(tensor([0.01]));
+    expectClose(layer.forward(tensor([[1e6 + 0.125]], { device })), tensor([[1.25]]));
+  });
+
   test('BatchNorm1d gives gradients for two batches before one backward', () => {
     const layer = new BatchNorm1d(2, { device });
     const [first, second] = [3, 4].map((size) => layer.forward(randn([size, 2], { device })).sum());

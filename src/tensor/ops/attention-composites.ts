@@ -5,26 +5,24 @@ import { withTemporaries } from '../../runtime/scope';
 import { View } from '../../runtime/view';
 import {
   add,
-  cast,
   choose,
   combine,
   compare,
+  counting,
   div,
+  LOWEST_FLOAT32,
   map,
   mul,
   reduce,
   reshaped,
   sub,
+  widen,
 } from './kernels';
 import { matmul } from './matmul';
 import { narrow, swapDims } from './shapes';
 
-const LOWEST_FLOAT32 = -3.4028234663852886e38;
-
 /** The composite holds about this many scores at a time, in each of its temporaries. */
 const SCORES_AT_ONCE = 2 ** 20;
-
-const widen = (x: View) => cast(x, 'float32');
 
 /**
  * From `[batch, keyHeads, group, queries, size]` to `[batch, keyHeads, group * queries, size]`, so
@@ -38,12 +36,6 @@ export function mergeGroup(x: View): View {
 /** The product of grouped rows, as `mergeGroup` takes them, with one matrix for each key head. */
 export function groupedProduct(rows: View, matrices: View): View {
   return matmul(mergeGroup(rows), matrices).with(rows.shape.with(4, matrices.shape[3]));
-}
-
-function counting(like: View, start: number, count: number): View {
-  const result = View.allocate(like.backend, 'int32', [count]);
-  launch('arange', [result], [start]);
-  return result;
 }
 
 /** The softmax of the scores, in float32. A query that may look at no key gets zeros. */

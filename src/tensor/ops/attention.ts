@@ -6,7 +6,7 @@ import { View } from '../../runtime/view';
 import type { Tape } from '../autograd/graph';
 import { attentionWeights, groupedProduct, mergeGroup } from './attention-composites';
 import { launchFused } from './composites';
-import { cast, mul, reduce, reshaped, sub } from './kernels';
+import { mul, reduce, reshaped, sub, widen } from './kernels';
 import { matmul } from './matmul';
 import { checkFloats, checkSameDType } from './promotion';
 import { broadcastTo, expandsTo, shapeError, swapDims } from './shapes';
@@ -17,8 +17,6 @@ export interface AttentionSettings {
   readonly causal: boolean;
   readonly scale: number | undefined;
 }
-
-const widen = (x: View) => cast(x, 'float32');
 
 function checkRank(role: string, { shape }: View): void {
   if (shape.length === 4) return;

@@ -8,14 +8,13 @@ import { withTemporaries } from '../../runtime/scope';
 import { View } from '../../runtime/view';
 import { attention, rotary } from './attention-composites';
 import { convolve } from './convolution-composite';
-import { add, cast, choose, compare, div, filled, map, mul, reduce, sub } from './kernels';
+import { add, choose, compare, div, filled, map, mul, reduce, sub, widen } from './kernels';
 
 type Composite<Name extends KernelName> = (
   operands: Operands<Name>,
   scalars: Scalars<Name>,
 ) => void;
 
-const widen = (x: View) => cast(x, 'float32');
 const square = (x: View) => mul(x, x);
 const oneMinus = (x: View) => add(map('neg', x), 1);
 const reciprocal = (x: View) => div(filled(x, [], 1), x);

@@ -16,6 +16,8 @@ export type Reduction = 'sum' | 'mean' | 'max' | 'argmax';
 
 export type Comparison = 'eq' | 'ne' | 'lt' | 'le' | 'gt' | 'ge';
 
+export const LOWEST_FLOAT32 = -(2 ** 128 - 2 ** 104);
+
 const SCALAR: Shape = [];
 
 export function shapeOf(value: Value): Shape {
@@ -31,6 +33,8 @@ export function cast<T extends Value>(value: T, dtype: DType): T {
     ? value
     : (denseCopy(value, dtype) as T);
 }
+
+export const widen = (x: View) => cast(x, 'float32');
 
 /** The same elements in another shape, copied only if they must be. */
 export function reshaped(view: View, shape: Shape): View {

@@ -4,7 +4,7 @@ import { asDense, launch } from '../../runtime/launch';
 import { View } from '../../runtime/view';
 import type { Tape } from '../autograd/graph';
 import { launchFused } from './composites';
-import { add, cast, div, map, mul, reduce, reshaped, sub, sumToShape } from './kernels';
+import { add, cast, div, map, mul, reduce, reshaped, sub, sumToShape, widen } from './kernels';
 import { checkComputes, checkFloats, checkSameDType } from './promotion';
 import { broadcastTo, shapeError } from './shapes';
 import { checkWritable, writeInto } from './write';
@@ -19,8 +19,6 @@ interface Standardized {
   readonly scale: View;
   readonly values: View;
 }
-
-const widen = (x: View) => cast(x, 'float32');
 
 function standardize(input: View, average: Average, eps: number): Standardized {
   const x = widen(input);
@@ -164,12 +162,14 @@ export function batchNorm(
     return result;
   }
 
-  // Fixed statistics fold into a factor and a shift for each channel, which saves two passes.
   const mean = perChannelView(runningMean);
   const scale = map('rsqrt', add(perChannelView(runningVariance), eps));
   const factor = mul(scale, perChannelView(weight));
-  const shift = sub(perChannelView(bias), mul(mean, factor));
-  const result = mul(widen(x), factor);
+  // Folding the mean into the bias saves a pass over images, but cancels digits where the mean is far
+  // larger than the deviation, as in the raw features that BatchNorm1d may be given.
+  const foldsMean = layer === 'BatchNorm2d';
+  const shift = foldsMean ? sub(perChannelView(bias), mul(mean, factor)) : perChannelView(bias);
+  const result = mul(foldsMean ? widen(x) : sub(widen(x), mean), factor);
   launch('add', [result, result, broadcastTo(shift, x.shape)]);
   if (tape) {
     const values = mul(sub(widen(x), mean), scale);

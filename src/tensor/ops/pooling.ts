@@ -2,13 +2,11 @@
 import { denseCopy, launch } from '../../runtime/launch';
 import { View } from '../../runtime/view';
 import type { Tape } from '../autograd/graph';
-import { cast, combine, compare, reduce, reshaped, zeroUnless } from './kernels';
+import { cast, combine, compare, LOWEST_FLOAT32, reduce, reshaped, zeroUnless } from './kernels';
 import { checkFloats } from './promotion';
 import { narrow } from './shapes';
 import { addToWindows, imagesShape, interior, pad, paddedZeros } from './windows';
 import { checkWindowFits, resultShape, windowsOf, type Sliding } from './windows';
-
-const LOWEST_FLOAT32 = -(2 ** 128 - 2 ** 104);
 
 /** The maximum of windows that are one element wide, or one high. */
 function maximumOfLines(padded: View, sliding: Sliding): View {

@@ -3,11 +3,9 @@ import { asDense } from '../../runtime/launch';
 import { View } from '../../runtime/view';
 import type { Tape } from '../autograd/graph';
 import { launchFused, rmsScale } from './composites';
-import { cast, mul, reduce, sub } from './kernels';
+import { mul, reduce, sub, widen } from './kernels';
 import { checkFloats, checkSameDType } from './promotion';
 import { shapeError } from './shapes';
-
-const widen = (x: View) => cast(x, 'float32');
 
 export function rmsNorm(operation: string, x: View, weight: View, eps: number, tape?: Tape): View {
   checkFloats(operation, x.dtype);
