@@ -23,7 +23,7 @@ const PRODUCT_TESTS = [...DRIVER_BLOCKS, 'kernels/matmul', 'examples/models', 'l
 const KERNEL_TESTS = [
   ...DRIVER_BLOCKS,
   '__tests__/(cuda|kernels|quantization)/',
-  '(operations|transformer)-pytorch',
+  '(operations|transformer|selection|convolution)-pytorch',
 ];
 
 /** Each worker's context takes hundreds of megabytes of the GPU. */
