@@ -1,6 +1,7 @@
 /** What needs no MPI. The files named *.check.ts start real jobs. */
 import { arange, bestDevice, Linear, ones, tensor, withEmptyWeights, zeros } from 'module-device';
 import { DistributedError, initProcessGroup } from 'module-device/distributed';
+import { planBuckets } from '../../src/distributed/buckets';
 import { findLauncher } from '../../src/runtime/collectives/launcher';
 import { describeEachDevice } from '../support/devices';
 import { runNode } from '../support/programs';
@@ -58,6 +59,14 @@ test('a closed group refuses calls, after those that were made before', async ()
   const error = await group.barrier().catch((thrown: unknown) => thrown);
   expect(error).toBeInstanceOf(DistributedError);
   expect(error).toMatchObject({ code: 'ERR_DISTRIBUTED', operation: 'barrier', reason: 'closed' });
+});
+
+test('small tensors share buckets of at most 16 MiB by dtype, and large ones go alone', () => {
+  const ofKiB = (size: number, dtype: 'float32' | 'int32' = 'float32') =>
+    zeros([size * 256], { dtype, device: 'meta' }).view;
+  const views = [ofKiB(1, 'int32'), ofKiB(1024), ...Array.from({ length: 33 }, () => ofKiB(512))];
+  const sizes = planBuckets(views, (dtype) => dtype).map(({ bytes }) => bytes / 1024);
+  expect(sizes).toEqual([1, 1024, 16 * 1024, 512]);
 });
 
 test('initProcessGroup checks its options', async () => {

@@ -22,7 +22,11 @@ export class Bucket {
   private count = 0;
   private memory: View | undefined;
 
-  constructor(private readonly dtype: DType) {}
+  constructor(
+    private readonly dtype: DType,
+    /** Whether it is for one large tensor that travels in another dtype than its own. */
+    readonly isLargeCast: boolean,
+  ) {}
 
   get bytes(): number {
     return this.count * sizeOf(this.dtype);
@@ -61,11 +65,12 @@ export function planBuckets(views: readonly View[], sentAs: (dtype: DType) => DT
   views.forEach(({ numel, dtype: own }, position) => {
     const dtype = sentAs(own);
     const bytes = numel * sizeOf(dtype);
-    let bucket = bytes < LARGE_BYTES ? open.get(dtype) : undefined;
+    const isLarge = bytes >= LARGE_BYTES;
+    let bucket = isLarge ? undefined : open.get(dtype);
     if (!bucket || bucket.bytes + bytes > BUCKET_BYTES) {
-      bucket = new Bucket(dtype);
+      bucket = new Bucket(dtype, isLarge && dtype !== own);
       buckets.push(bucket);
-      if (bytes < LARGE_BYTES) open.set(dtype, bucket);
+      if (!isLarge) open.set(dtype, bucket);
     }
     bucket.add(position, numel);
   });
@@ -105,4 +110,20 @@ export async function exchange(
   if (role !== 'receiver') await copyAll(copies);
   await call.send([...beside, ...prepared.map(({ view }) => ({ ...collective, view }))]);
   if (role !== 'root') await copyAll(copies.map(({ from, to }) => ({ from: to, to: from })));
+}
+
+/** As `exchange`, with memory for one bucket at a time, so that a large model needs little more. */
+export async function exchangeInTurn(
+  call: Call,
+  buckets: readonly Bucket[],
+  views: readonly View[],
+  how: Exchange,
+): Promise<void> {
+  for (const bucket of buckets) {
+    try {
+      await exchange(call, [bucket], views, how);
+    } finally {
+      bucket.release();
+    }
+  }
 }

@@ -11,7 +11,7 @@ import { REDUCTIONS } from '../runtime/collectives/world';
 import type { View } from '../runtime/view';
 import { Tensor } from '../tensor/tensor';
 import type { Shard } from '../training/shard';
-import { copyAll, exchange, planBuckets, type Exchange } from './buckets';
+import { copyAll, exchangeInTurn, planBuckets } from './buckets';
 import type { Call } from './call';
 import { describeView, finishWrite, readSource, readTarget, reducedAs } from './operands';
 
@@ -36,23 +36,6 @@ function checkReduction(op: unknown, dtype: DType): void {
   }
 }
 
-/** One bucket at a time, so that a large model needs little more memory. */
-async function exchangeInTurn(
-  call: Call,
-  views: readonly View[],
-  sentAs: (dtype: DType) => DType,
-  how: Exchange,
-): Promise<void> {
-  if (views.length === 0) await call.send([]);
-  for (const bucket of planBuckets(views, sentAs)) {
-    try {
-      await exchange(call, [bucket], views, how);
-    } finally {
-      bucket.release();
-    }
-  }
-}
-
 export async function allReduce(
   call: Call,
   tensor: Tensor,
@@ -65,7 +48,8 @@ export async function allReduce(
   if (call.isAlone) return;
 
   await call.begin(describeCall(`allReduce(${describeView(view)}, { op: '${op}' })`), [view]);
-  await exchangeInTurn(call, [view], reducedAs, { pattern: 'allReduce', reduction: op });
+  const buckets = planBuckets([view], reducedAs);
+  await exchangeInTurn(call, buckets, [view], { pattern: 'allReduce', reduction: op });
   finishWrite('allReduce', tensor, view);
 }
 
@@ -89,7 +73,10 @@ async function broadcastAll(
   if (call.isAlone) return;
 
   await call.begin(describe(views), views);
-  await exchangeInTurn(call, views, (dtype) => dtype, { pattern: 'broadcast', root, role });
+  // The ranks compare their calls even if there is nothing to send.
+  if (views.length === 0) await call.send([]);
+  const buckets = planBuckets(views, (dtype) => dtype);
+  await exchangeInTurn(call, buckets, views, { pattern: 'broadcast', root, role });
   if (role === 'root') return;
   tensors.forEach((tensor, position) => finishWrite(operation, tensor, views[position]));
 }

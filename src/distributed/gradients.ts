@@ -7,7 +7,7 @@ import type { View } from '../runtime/view';
 import type { Tensor } from '../tensor/tensor';
 import { transferView } from '../tensor/transfer';
 import { distinctParameters } from '../training/param-groups';
-import { exchange, planBuckets, type Bucket } from './buckets';
+import { exchange, exchangeInTurn, planBuckets, type Bucket } from './buckets';
 import type { Call } from './call';
 import { describeView, finishWrite, readSource, readTarget, reducedAs } from './operands';
 
@@ -15,6 +15,8 @@ const NAME = 'averageGradients';
 
 /** A program may average several sets of parameters in turn, as a GAN does. */
 const MOST_PLANS = 4;
+
+const MEAN = { pattern: 'allReduce', reduction: 'mean' } as const;
 
 /** A parameter with no gradient on this rank adds zeros to the mean. */
 function gradientOrZeros(call: Call, parameter: Tensor): View {
@@ -51,12 +53,17 @@ export class GradientAverager {
     const isPresent = Int32Array.from(gradients, (gradient) => (gradient ? 1 : 0));
     const presence = call.allocate(hostBackend, 'int32', [isPresent.length]);
     if (isPresent.length > 0) hostBackend.write(presence.storage.buffer, 0, isPresent);
-    await exchange(call, this.bucketsFor(description, views), views, {
-      pattern: 'allReduce',
-      reduction: 'mean',
+    const buckets = this.bucketsFor(description, views);
+    const kept = buckets.filter(({ isLargeCast }) => !isLargeCast);
+    await exchange(call, kept, views, {
+      ...MEAN,
       beside: [{ pattern: 'allReduce', reduction: 'max', view: presence }],
     });
     if (isPresent.length > 0) hostBackend.read(presence.storage.buffer, 0, isPresent);
+
+    // Kept, the float32 copies of a half-precision model's gradients would be twice their size.
+    const casts = buckets.filter(({ isLargeCast }) => isLargeCast);
+    await exchangeInTurn(call, casts, views, MEAN);
 
     gradients.forEach((gradient, at) => {
       if (gradient) finishWrite(NAME, gradient, views[at]);

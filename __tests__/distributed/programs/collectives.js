@@ -3,6 +3,7 @@ const assert = require('node:assert/strict');
 const { setTimeout: sleep } = require('node:timers/promises');
 const md = require('module-device');
 const { DistributedError, initProcessGroup } = require('module-device/distributed');
+const { backendFor } = require('../../../dist/runtime/devices');
 
 const { arange, full, Linear, tensor, zeros } = md;
 
@@ -101,11 +102,8 @@ async function gradients() {
     });
     await group.averageGradients(parameters);
   };
-  const allocated = () => md.memoryStats(device).allocated + md.memoryStats('cpu').allocated;
   await step();
-  const afterFirst = allocated();
   await step();
-  assert.ok(allocated() <= afterFirst, 'the buckets are reused');
 
   const mean = (size - 1) / 2;
   assert.deepEqual(numbers(everywhere.grad), [mean, mean, mean]);
@@ -114,6 +112,33 @@ async function gradients() {
   assert.deepEqual(numbers(onOneRank.grad), [1, 2]);
   assert.deepEqual([nowhere.grad, frozen.grad], [undefined, undefined]);
   await group.averageGradients([]);
+}
+
+/** The most memory that averaging takes beyond what is in use, on the device or on the host. */
+async function bytesToAverage(parameters) {
+  const places = [device, md.device('cpu')];
+  for (const place of places) backendFor(place).resetPeakMemory();
+  const before = places.map((place) => md.memoryStats(place).allocated);
+  await group.averageGradients(parameters);
+  return Math.max(...places.map((place, at) => md.memoryStats(place).peakAllocated - before[at]));
+}
+
+async function memoryOfBuckets() {
+  const withGradients = (count, length, dtype) =>
+    Array.from({ length: count }, () => {
+      const parameter = new md.Parameter(zeros([length], { dtype, device }));
+      parameter.grad = full([length], group.rank, { dtype, device });
+      return parameter;
+    });
+
+  const small = withGradients(2, 50_000, 'float32');
+  await group.averageGradients(small);
+  assert.ok((await bytesToAverage(small)) < 200_000, 'the buckets are reused');
+
+  const halves = withGradients(3, 2 ** 18, 'bfloat16');
+  assert.ok((await bytesToAverage(halves)) < 2 * 2 ** 20, 'large halves are cast one at a time');
+  const mean = (group.size - 1) / 2;
+  for (const { grad } of halves) assert.equal(grad.cpu().ne(mean).sum().item(), 0);
 }
 
 async function callsThatOverlap() {
@@ -192,6 +217,7 @@ async function main(kind) {
   await viewsAndLargeTensors();
   await broadcastsAndGathers();
   await gradients();
+  await memoryOfBuckets();
   await callsThatOverlap();
   await eventLoopRuns();
   await mismatches();
