@@ -14,6 +14,16 @@ unpack_package
 
 export MODULE_DEVICE_BINARIES=$PWD/node_modules/module-device/prebuilds/linux-arm64-glibc
 cd "$root"
+
+# Jest's resolver is native too.
+version=$(node -p "require('unrs-resolver/package.json').version")
+npm install --silent --no-audit --force --prefix "$scratch/jest" \
+  "@unrs/resolver-binding-linux-arm64-gnu@$version"
+export NODE_PATH=$scratch/jest/node_modules
+
+# Under QEMU, /lib is a link to one system call and a folder to the next, which stops the search.
+export MODULE_DEVICE_CUBLAS=off
+
 jest() {
   "${node[@]}" node_modules/jest/bin/jest.js --runInBand --runTestsByPath "${@/#/__tests__/}"
 }

@@ -39,12 +39,16 @@ for file in linux-*-glibc/*; do
     only imports "$node_api|\w+@GLIBC_2\.(1?[0-9]|2[0-8])(\.[0-9]+)?"
 done
 
+# zig cannot hide these in a Mach-O file. The `new` and `delete` are weak, so Node keeps its own.
+unhidden='___dso_handle|__mh_dylib_header|weak __Z(n[wa]m|d[la]Pv)\w*'
+
 for file in darwin-arm64/*; do
-  llvm-nm-16 -gj --defined-only "$file" | only exports "_($(exports_of "$file"))"
+  llvm-nm-16 -gm --defined-only "$file" | sed -E 's/.*\) (weak )?external /\1/' |
+    only exports "_($(exports_of "$file"))|$unhidden"
   llvm-objdump-16 --macho --private-headers "$file" | awk '/cmd LC_LOAD_DYLIB/ { getline; getline; print $2 }' |
     only libraries '/usr/lib/libSystem\.B\.dylib'
-  # The linker lets any missing function through as "dynamically looked up".
-  llvm-nm-16 -m --undefined-only "$file" | sed 's/.*external //' |
-    only imports "_($node_api) \(dynamically looked up\)|\S+ \(from libSystem\)"
+  # The linker lets any missing function through, to be looked up in the flat namespace.
+  llvm-objdump-16 --macho --bind --lazy-bind "$file" | sed 's/ (weak_import)//' |
+    awk '/^__/ { print $(NF - 1), $NF }' | only imports "flat-namespace _($node_api)|libSystem \S+"
   node "$root/.ci/prebuilt/check-signature.js" "$file"
 done
