@@ -2,6 +2,7 @@
  * The host's share of a step at a real card's sizes. The driver is the simulator as an H100 in a dry
  * run: it checks each call and runs no kernel, so what is timed is our work and those checks.
  */
+import { createRequire } from 'node:module';
 import path from 'node:path';
 import { AdamW, crossEntropy, cuda, noGrad, tidy } from 'module-device';
 import { growthRow, speedRows, type Benchmark } from './harness';
@@ -13,8 +14,10 @@ const GPU = { device: 'cuda' };
 
 /** Through the environment, so that a checkout whose `simulateCuda` has no dry run is measured too. */
 function useDryRun(): void {
+  const binaries = path.join(settings.root, 'dist', 'native', 'binaries');
+  const { SIMULATOR_PATH } = createRequire(__filename)(binaries) as { SIMULATOR_PATH: string };
   Object.assign(process.env, {
-    MODULE_DEVICE_CUDA_DRIVER: path.join(settings.root, 'build', 'Release', 'simulated_cuda.so'),
+    MODULE_DEVICE_CUDA_DRIVER: SIMULATOR_PATH,
     MODULE_DEVICE_SIMULATED_CARD: 'H100',
     MODULE_DEVICE_SIMULATED_DRY_RUN: '1',
     MODULE_DEVICE_CUBLAS: 'off',

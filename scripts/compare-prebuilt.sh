@@ -12,7 +12,7 @@ npm run --silent build:examples
 
 mkdir "$prebuilt/build" "$prebuilt/out"
 cp -r prebuilds/linux-x64-glibc "$prebuilt/build/Release"
-cp -r package.json dist "$prebuilt"
+cp -r package.json dist shaders "$prebuilt"
 cp -r out/examples "$prebuilt/out"
 ln -s "$PWD/node_modules" "$prebuilt"
 node out/bench/run.js --against "$prebuilt" "$@"

@@ -16,6 +16,7 @@ flags=(
   -isystem "$(node -p "path.join(fs.realpathSync(process.execPath), '../../include/node')")"
   -isystem "$MODULE_DEVICE_TOOLS/cuda13/targets/x86_64-linux/include"
   -isystem "$MODULE_DEVICE_TOOLS/cublas/targets/x86_64-linux/include"
+  -isystem "$MODULE_DEVICE_TOOLS/nccl/nvidia/nccl/include"
 )
 
 # Headers are checked through the sources that include them. clang-tidy also counts the warnings
