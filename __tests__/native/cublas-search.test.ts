@@ -33,6 +33,7 @@ const WINDOWS_PLACES = [
   ['PATH', '', 'Lib/site-packages/torch/lib/cublas64_12.dll'],
   ['PATH', 'Scripts', 'Lib/site-packages/torch/lib/cublas64_13.dll'],
   ['PATH', 'anywhere', 'anywhere/cublas64_12.dll'],
+  ['Path', 'anywhere', 'anywhere/cublas64_13.dll'],
   ['APPDATA', '', 'Python/Python312/site-packages/nvidia/cublas/bin/cublas64_12.dll'],
   ['LOCALAPPDATA', '', 'Programs/Python/Python313/Lib/site-packages/torch/lib/cublas64_12.dll'],
   ['PYTHONPATH', '', 'nvidia/cublas/bin/cublas64_12.dll'],
@@ -63,6 +64,19 @@ testWith('POSIX')('a library that two paths lead to is tried once', () => {
   expect(blasLibraries.filter((file) => file.startsWith(fs.realpathSync(folder())))).toEqual([
     library,
   ]);
+});
+
+test('a folder whose links cannot be followed is searched as it is named', () => {
+  const [variable, , file] = PLACES[0];
+  install(file);
+  const realpath = jest.spyOn(fs, 'realpathSync').mockImplementation(() => {
+    throw new Error('EPERM');
+  });
+  try {
+    expect(searchForBlas(true, { [variable]: folder() }).blasLibraries).toContain(folder(file));
+  } finally {
+    realpath.mockRestore();
+  }
 });
 
 test('a relative path leads nowhere', () => {

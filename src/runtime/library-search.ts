@@ -31,6 +31,20 @@ function absolutePaths(...lists: (string | undefined)[]): string[] {
   return entries.filter((entry) => path.isAbsolute(entry));
 }
 
+/** In a worker on Windows a variable's name keeps its case, and there it is usually `Path`. */
+function foldersOnPath(env: NodeJS.ProcessEnv): string[] {
+  return absolutePaths(env.PATH ?? (IS_WINDOWS ? env.Path : undefined));
+}
+
+/** Windows may let a user into a folder, but not look at one above it. */
+function withoutLinks(folder: string): string {
+  try {
+    return realpathSync(folder);
+  } catch {
+    return folder;
+  }
+}
+
 function below(parents: string[], ...names: string[]): string[] {
   return parents.flatMap((parent) => names.map((name) => path.join(parent, name)));
 }
@@ -39,7 +53,7 @@ function below(parents: string[], ...names: string[]): string[] {
 function chosenPrefixes(env: NodeJS.ProcessEnv): string[] {
   return [
     ...absolutePaths(env.VIRTUAL_ENV, env.CONDA_PREFIX, env.CUDA_HOME, env.CUDA_PATH),
-    ...absolutePaths(env.PATH).map((folder) => path.dirname(folder)),
+    ...foldersOnPath(env).map((folder) => path.dirname(folder)),
   ];
 }
 
@@ -67,7 +81,7 @@ function windowsFolders(wanted: Required<WantedLibrary>, env: NodeJS.ProcessEnv)
   const subfolders = (variable: string | undefined, folder: string, start: string) =>
     below(absolutePaths(variable), folder).flatMap((parent) => foldersIn(parent, start));
   // DLLs lie on the PATH, and so does the root of a Python.
-  const onPath = absolutePaths(env.PATH);
+  const onPath = foldersOnPath(env);
   const prefixes = new Set([
     ...wanted.prefixes,
     ...chosenPrefixes(env),
@@ -91,8 +105,6 @@ export function installedLibraries(library: WantedLibrary, env: NodeJS.ProcessEn
     ...below(absolutePaths(env.PYTHONPATH), ...wanted.wheelFolders),
   ];
   // `lib64` is often a link to `lib`, and a library that fails should be tried only once.
-  const distinct = new Set(
-    folders.filter((folder) => existsSync(folder)).map((folder) => realpathSync(folder)),
-  );
+  const distinct = new Set(folders.filter((folder) => existsSync(folder)).map(withoutLinks));
   return below([...distinct], ...wanted.fileNames).filter((file) => existsSync(file));
 }
