@@ -25,7 +25,15 @@ const LAYERS = [
   'cli',
 ];
 
-const NODE_GLOBALS = ['__dirname', '__filename', 'console', 'process', 'setImmediate'];
+const NODE_GLOBALS = [
+  '__dirname',
+  '__filename',
+  'console',
+  'process',
+  'setImmediate',
+  'setInterval',
+  'setTimeout',
+];
 
 const upwardImports = LAYERS.map((layer, position) => ({
   target: `./src/${layer}`,

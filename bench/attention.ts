@@ -4,7 +4,7 @@ import { simulateCuda } from 'module-device/testing';
 import { generate, Llama } from '../examples/models/llama';
 import { AS_FAST, speedRows, timeOn, timePerCall, type Benchmark, type Row } from './harness';
 import { SMOLLM2, tokenList } from './models';
-import { inTurns, runPython, type Times } from './python';
+import { inTurns, runPython } from './python';
 import { sized } from './settings';
 
 const MIB = 2 ** 20;
@@ -28,7 +28,7 @@ function speed(device: 'cpu' | 'cuda', queries: number, keys: number, calls: num
     const { seconds, references } = inTurns(
       1,
       () => timeOn(device, attend, calls),
-      () => runPython('attention.py', plan) as Times | undefined,
+      () => runPython('attention.py', plan),
     );
     const title = `Causal attention, ${queries}×${keys}, ${needsGpu ? 'GPU' : 'CPU'}, float32`;
     return speedRows(title, seconds, references, { PyTorch: AS_FAST });

@@ -31,7 +31,10 @@ function hold(names: string[], flags = fs.constants.O_RDONLY) {
 /** Makes every wait between two tries end at once, after `action`. */
 function onEachWait(action: (count: number) => void = () => {}) {
   let count = 0;
-  jest.spyOn(timers, 'setTimeout').mockImplementation(() => Promise.resolve(action(++count)));
+  jest.spyOn(timers, 'setTimeout').mockImplementation(() => {
+    action(++count);
+    return Promise.resolve();
+  });
 }
 
 afterEach(() => jest.restoreAllMocks());

@@ -30,6 +30,8 @@ fs.writeFileSync(process.env.VK_ICD_FILENAMES, JSON.stringify(manifest));
 FIELDS.forEach((name, index) => {
   Object.defineProperty(exports, name, {
     get: () => Number(fs.readFileSync(controls).readBigInt64LE(8 * index)),
-    set: (value) => fs.writeSync(descriptor, BigInt64Array.of(BigInt(value)), 0, 8, 8 * index),
+    set(value) {
+      fs.writeSync(descriptor, BigInt64Array.of(BigInt(value)), 0, 8, 8 * index);
+    },
   });
 });

@@ -172,9 +172,14 @@ const benchmarks = {
 function findSanitizer() {
   const { PATH = '', CUDA_HOME, CUDA_PATH } = process.env;
   const toolkits = [CUDA_HOME, CUDA_PATH, '/usr/local/cuda'].filter(Boolean);
+  // On Windows, `bin` has only a batch file, which cannot be started without a shell.
+  const name =
+    process.platform === 'win32'
+      ? '../compute-sanitizer/compute-sanitizer.exe'
+      : 'compute-sanitizer';
   return [...PATH.split(path.delimiter), ...toolkits.map((root) => path.join(root, 'bin'))]
     .filter((folder) => path.isAbsolute(folder))
-    .map((folder) => path.join(folder, 'compute-sanitizer'))
+    .map((folder) => path.join(folder, name))
     .find((file) => existsSync(file));
 }
 

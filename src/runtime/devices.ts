@@ -1,5 +1,5 @@
 /** From the name of a device to its back end. Nothing here falls back to another device. */
-import { checkInteger, show } from '../core/checks';
+import { show } from '../core/checks';
 import { addAcceleratorType, CPU, META, parseDevice, type Device } from '../core/device';
 import { DeviceUnavailableError } from '../core/errors';
 import { hostBackend, metaBackend, type Backend } from './backend';

@@ -18,7 +18,8 @@ function useDevices(): void {
     [gpu.type, gpu.index, gpu.toString(), gpu.toJSON()],
     ['cuda', 1, 'cuda:1', 'cuda:1'],
   );
-  assert.equal(md.device('mps').type, 'mps');
+  // On macOS, where 0.1.0 could only refuse it, it now names the WebGPU device.
+  if (process.platform !== 'darwin') assert.equal(md.device('mps').type, 'mps');
   md.setNumThreads(2);
 
   const { cuda } = md;

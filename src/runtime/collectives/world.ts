@@ -214,7 +214,10 @@ export class World {
 
   /** Unless this leaves the group, the addon ends the job, once Node has printed any error. */
   private readonly onExit = (status: number): void => {
-    if (status !== 0) return native().failGroup(status & 0xff || 1, 0);
+    if (status !== 0) {
+      native().failGroup(status & 0xff || 1, 0);
+      return;
+    }
     try {
       if (this.failure) throw this.failure;
       if (this.pending) {

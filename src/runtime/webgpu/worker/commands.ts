@@ -101,11 +101,13 @@ export class CommandRunner {
     switch (opcode) {
       case ALLOCATE:
         if (this.hasFreed) await this.fence();
-        return queue.complete(position, await resources.allocate(id, second));
+        queue.complete(position, await resources.allocate(id, second));
+        return;
       case FREE:
         this.submit();
         this.hasFreed = true;
-        return resources.free(id);
+        resources.free(id);
+        return;
       case UPLOAD:
         return this.upload(position, id, second, third);
       case DOWNLOAD:
@@ -113,11 +115,13 @@ export class CommandRunner {
       case COMPILE: {
         const code = Buffer.alloc(third);
         queue.readHost(position, code);
-        return queue.complete(position, await resources.compile(id, code.toString(), second));
+        queue.complete(position, await resources.compile(id, code.toString(), second));
+        return;
       }
       case FENCE:
         await this.fence();
-        return queue.complete(position, '');
+        queue.complete(position, '');
+        return;
       default:
         throw new Error(`${opcode} is not a command`);
     }

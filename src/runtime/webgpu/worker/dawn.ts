@@ -102,12 +102,14 @@ export async function settled<T>(promise: Promise<T>): Promise<T> {
   const end = () => (state.isPending = false);
   void promise.then(end, end);
 
-  for (const start = performance.now(); state.isPending; await yieldToEventLoop()) {
+  const start = performance.now();
+  while (state.isPending) {
     const waited = performance.now() - start;
     if (waited > SPIN_MS) {
       Atomics.wait(neverChanged, 0, 0, Math.min(waited / 10, LONGEST_SLEEP_MS));
     }
     for (const poll of polls.splice(0)) poll();
+    await yieldToEventLoop();
   }
   return promise;
 }
