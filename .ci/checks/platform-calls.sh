@@ -6,7 +6,7 @@ set -euo pipefail
 portable=(':(glob)addon/**' ':!addon/platform/*/*' ':!addon/simulator' ':!addon/cuda/ptx')
 
 # C++'s own headers have no extension. These others are the compiler's, Node's and CUDA's.
-allowed='<(math|immintrin|cpuid|arm_neon|napi|node_api|cuda_fp16|cuda_bf16|mma)\.h>'
+allowed='<(math|immintrin|emmintrin|cpuid|arm_neon|napi|node_api|cuda_fp16|cuda_bf16|mma)\.h>'
 header='#\s*include\s*<.*\.h>'
 system_path='"/(proc|sys|dev)/'
 posix_only='\b(aligned_alloc|posix_memalign)\b'
