@@ -38,7 +38,8 @@ const ENDINGS = {
   },
   'exit under hours of work'() {
     const x = md.ones([4096, 4096], { device: 'webgpu' });
-    for (let step = 0; step < 1000; step++) x.matmul(x).dispose();
+    // With about twice as many, the queue would be full and a launch would wait for the GPU.
+    for (let step = 0; step < 500; step++) x.matmul(x).dispose();
     process.on('exit', () => (process.exitCode = 7));
     setTimeout(() => process.exit(0), 200);
   },
