@@ -13,7 +13,8 @@ const PLAN = {
   learningRate: 1e-4,
   steps: sized(2, 1),
   smallBytes: 4096,
-  smallCalls: sized(200, 1),
+  /** V8 takes some thousands of calls to optimise the path. */
+  smallCalls: sized(1000, 1),
   largeBytes: sized(40 * 2 ** 20, 8192),
   rounds: roundsOf(5),
 };
