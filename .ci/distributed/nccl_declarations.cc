@@ -10,7 +10,7 @@ namespace md::distributed::nccl {
 // We pass each of NVIDIA's enumerations as an int, and have our own name for the id.
 template <typename T>
 struct Passed {
-  using Type = std::conditional_t<std::is_enum_v<T> && sizeof(T) == sizeof(int), int, T>;
+  using Type = std::conditional_t<std::is_enum_v<T>, int, T>;
 };
 
 template <>
@@ -37,6 +37,9 @@ struct Passed<Returned (*)(Parameters...)> {
   static_assert(std::is_same_v<Passed<decltype(&::name)>::Type, decltype(Functions::name)>, #name);
 MD_NCCL_FUNCTIONS(MD_CHECK_FUNCTION)
 
+static_assert(sizeof(ncclResult_t) == sizeof(int));
+static_assert(sizeof(ncclDataType_t) == sizeof(int));
+static_assert(sizeof(ncclRedOp_t) == sizeof(int));
 static_assert(sizeof(UniqueId) == sizeof(ncclUniqueId));
 static_assert(alignof(UniqueId) == alignof(ncclUniqueId));
 static_assert(kOldestVersion == NCCL_VERSION(2, 10, 0));
