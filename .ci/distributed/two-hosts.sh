@@ -31,6 +31,10 @@ ip link add wire type veth peer name wire netns "$SECOND_HOST_PID"
 sh -c "$(set_up first-host $FIRST)"
 nsenter --target "$SECOND_HOST_PID" --net --uts sh -c "$(set_up second-host $SECOND)"
 
+# The kernel notices the carrier a little later, and until then libfabric cannot use the link.
+is_up() { "$@" ip -brief link show wire | grep -q ' UP '; }
+until is_up env && is_up nsenter --target "$SECOND_HOST_PID" --net; do sleep 0.05; done
+
 printf '#!/bin/sh\nexec bash "%s" --as-ssh "$@"\n' "$(realpath "$0")" >"$scratch/remote-shell"
 chmod +x "$scratch/remote-shell"
 

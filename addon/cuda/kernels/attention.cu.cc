@@ -240,7 +240,8 @@ class QueryTile {
   ThreadTile mixed_[kResultTiles] = {};
 };
 
-MD_KERNEL(kBlockThreads) attention(const AttentionParameters p) {
+// To fit two blocks in a multiprocessor, the assembler would spill registers for sm_120.
+MD_KERNEL(kBlockThreads, 1) attention(const AttentionParameters p) {
   __shared__ Tile left;
   __shared__ Tile right;
 #pragma unroll 1

@@ -18,6 +18,8 @@ const FENCE = 6; // It is done when all the commands before it are.
 /** Each submission needs one until it has run, so this also limits the work in flight. */
 const STAGING_BUFFERS = 3;
 
+const ALLOCATION_RETRIES = 2;
+
 const READBACK_BYTES = LARGEST_COPY + COPY_SLACK;
 const WRITE_BITS = 0;
 
@@ -95,13 +97,23 @@ export class CommandRunner {
     if (this.downloads.length > 0) await this.fence();
   }
 
+  /** Dawn gives freed memory back to the driver in stages, each after a later submission. */
+  private async allocate(id: number, size: number): Promise<string> {
+    if (this.hasFreed) await this.fence();
+    let failure = await this.resources.allocate(id, size);
+    for (let retry = 0; failure && retry < ALLOCATION_RETRIES; retry++) {
+      await this.fence();
+      failure = await this.resources.allocate(id, size);
+    }
+    return failure;
+  }
+
   private async runCommand(opcode: number, position: number, numbers: Float64Array): Promise<void> {
     const { queue, resources } = this;
     const [id, second, third] = numbers;
     switch (opcode) {
       case ALLOCATE:
-        if (this.hasFreed) await this.fence();
-        queue.complete(position, await resources.allocate(id, second));
+        queue.complete(position, await this.allocate(id, second));
         return;
       case FREE:
         this.submit();
