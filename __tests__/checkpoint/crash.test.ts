@@ -61,8 +61,11 @@ describe.each<[Layout, Layout]>([
   test('the folder holds the old checkpoint or the new one between any two steps', async () => {
     await save(OLD, from);
     let count = 0;
-    beforeEachStep(() => cpSync(at('live'), at(`${count++}`), { recursive: true }));
+    const snapshot = () => cpSync(at('live'), at(`${count++}`), { recursive: true });
+    beforeEachStep(snapshot);
     await save(NEW, to);
+    // Windows syncs no folder, so there no step follows the last rename.
+    if (process.platform === 'win32') snapshot();
     jest.restoreAllMocks();
 
     const versions = [];
