@@ -28,10 +28,10 @@ let freeCores = os.availableParallelism();
 const waitingForCore = [];
 
 /** Runs a program once a core is free, and gives what it printed. Its warnings are passed on. */
-async function run([program, ...args]) {
+async function run([program, ...args], cwd = root) {
   if (--freeCores < 0) await new Promise((resolve) => waitingForCore.push(resolve));
   try {
-    const options = { cwd: root, maxBuffer: Infinity };
+    const options = { cwd, maxBuffer: Infinity };
     const { stdout, stderr } = await promisify(execFile)(program, args, options);
     process.stderr.write(stderr);
     return stdout;
@@ -53,10 +53,16 @@ async function finishAll(promises) {
 
 /** What tells this compiler's output from another's, wherever it is installed. */
 async function identityOf({ compiler, remedy }) {
-  const version = await run([...compiler, '--version']).catch((cause) => {
+  // zig leaves an empty a.o where it is asked for its version.
+  const scratch = fs.mkdtempSync(path.join(os.tmpdir(), 'module-device-'));
+  try {
+    const version = await run([...compiler, '--version'], scratch);
+    return [version.split('\n')[0], ...compiler.slice(1)];
+  } catch (cause) {
     throw new Error(`${compiler[0]} did not run. ${remedy}`, { cause });
-  });
-  return [version.split('\n')[0], ...compiler.slice(1)];
+  } finally {
+    fs.rmSync(scratch, { recursive: true });
+  }
 }
 
 function ptxSource() {
