@@ -40,7 +40,7 @@ export function fraction(place: number): number {
 }
 
 /** Without the cache each buffer is an allocation of its own, so that any overrun faults. */
-export function describeKernels(name: string, body: () => void): void {
+function describeKernels(name: string, body: () => void): void {
   describe(`${name}, on the simulator`, () => {
     let simulation: Disposable;
     beforeAll(() => {

@@ -38,7 +38,7 @@ function candidateOf(name: string): Candidate[] {
 }
 
 /** The name of the index that transformers or diffusers would write beside a shard. */
-export function indexNameFor(shard: string): string {
+function indexNameFor(shard: string): string {
   const [{ stem, variant }] = [
     ...candidateOf(shard.replace(SHARD_NUMBER, '')),
     ...candidateOf(INDEX_FILE_NAME),
