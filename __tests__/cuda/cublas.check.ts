@@ -264,3 +264,56 @@ describe.each(['float32', 'float16'] as const)('on a dry-run H100, in %s', (dtyp
     expect([calls, ours]).toEqual([['512 512 64 96', '64 512 512 96'], []]);
   });
 });
+
+test('warmUp runs the trial, so that a first product does not wait', async () => {
+  using simulation = simulateWithBlas([SOUND], 1, true);
+  await warmUp('cuda');
+  using x = zeros([8, 8], { device: 'cuda' });
+  const before = simulation.stats();
+  x.matmul(x).dispose();
+  const { launches, synchronizations } = before;
+  expect(simulation.stats()).toMatchObject({ launches, synchronizations });
+});
+
+test('a product during a warm-up is right, and a failure there is reported by it', async () => {
+  for (const library of [SOUND, faulty('ignores-beta')]) {
+    using _simulation = simulateWithBlas([library], 1, true);
+    const warm = warmUp('cuda');
+    await new Promise(setImmediate);
+    expectSameAsCpu(product(5, 7, 9, { bias: true }));
+    await warm;
+    expect(status().active).toBe(library === SOUND);
+  }
+  expect(warnings).toEqual([expect.stringContaining('trial product')]);
+});
+
+test('MODULE_DEVICE_CUBLAS names a library beside a named driver', () => {
+  const program = `
+    const { ones } = require('module-device');
+    const { cudaDriver } = require('./dist/runtime/cuda-driver');
+    const x = ones([3, 3], { device: 'cuda' });
+    console.log(JSON.stringify([x.matmul(x).sum().item(), cudaDriver().gpus[0].blasStatus()]));
+  `;
+  const env = { MODULE_DEVICE_CUDA_DRIVER: SIMULATOR_PATH, MODULE_DEVICE_CUBLAS: SOUND };
+  expect(JSON.parse(outputOf(['-e', program], env))).toEqual([27, { active: true, detail: SOUND }]);
+});
+
+test("every function that we use is in NVIDIA's own stub, which then fails to start", () => {
+  using _simulation = simulateWithBlas([process.env.CUBLAS_STUB as string]);
+  expectSameAsCpu(product(5, 7, 9));
+  expect(warnings).toEqual([expect.stringContaining('cublasCreate_v2 failed')]);
+});
+
+test('a library that is not cuBLAS is given up', () => {
+  using _simulation = simulateWithBlas([SIMULATOR_PATH]);
+  expectSameAsCpu(product(5, 7, 9));
+  expect(warnings).toEqual([expect.stringContaining('it has no function cublasCreate_v2')]);
+});
+
+test('without cuBLAS a small product gives no warning, and the status names what was tried', () => {
+  using _simulation = simulateWithBlas(['/absent/libcublas.so']);
+  expectSameAsCpu(product(5, 7, 9));
+  expect(status().active).toBe(false);
+  expect(status().detail).toContain('/absent/libcublas.so');
+  expect(warnings).toEqual([]);
+});
