@@ -30,7 +30,7 @@ export function memoryStats(target: DeviceLike): MemoryStats {
 
 /**
  * Does off the main thread all that a device's first use would do on it: starting the driver,
- * compiling the kernels and loading libraries. It rejects if the device cannot be used.
+ * and on CUDA compiling the kernels and loading libraries. It rejects if the device cannot be used.
  */
 export async function warmUp(target: DeviceLike): Promise<void> {
   const parsed = device(target);
