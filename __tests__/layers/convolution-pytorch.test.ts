@@ -1,8 +1,9 @@
 import { BatchNorm2d, Conv1d, Conv2d, MaxPool2d } from 'module-device';
-import type { BatchNormOptions, ConvOptions, MaxPoolOptions, Size2d } from 'module-device';
+import type { ConvOptions, MaxPoolOptions, Size2d } from 'module-device';
 import type { Parameter, Tensor } from 'module-device';
 import { ResNet } from '../../examples/models/resnet';
 import { build, describeFixtures } from '../support/fixtures';
+import { batchNormCall } from './batch-norm-call';
 
 function convolve(x: Tensor, weight: Parameter, bias: Parameter, options: ConvOptions<number>) {
   const [outputs, inGroup, ...kernel] = weight.shape;
@@ -34,19 +35,7 @@ const CALLS = {
   MaxPool2d: (x: Tensor, kernel: Size2d, options: MaxPoolOptions) =>
     new MaxPool2d(kernel, options).forward(x),
 
-  BatchNorm2d: (
-    x: Tensor,
-    weight: Parameter,
-    bias: Parameter,
-    running_mean: Tensor,
-    running_var: Tensor,
-    training: boolean,
-    options: BatchNormOptions,
-  ) => {
-    const layer = new BatchNorm2d(weight.numel, { ...options, device: x.device });
-    Object.assign(layer, { weight, bias, running_mean, running_var, training });
-    return [layer.forward(x), layer.running_mean, layer.running_var];
-  },
+  BatchNorm2d: batchNormCall(BatchNorm2d),
 };
 
 describeFixtures('convolutional layers', 'convolution.json', CALLS);

@@ -1,6 +1,7 @@
 import { BatchNorm1d, Embedding, LayerNorm, Linear } from 'module-device';
-import type { BatchNormOptions, LayerNormOptions, Parameter, Tensor } from 'module-device';
+import type { LayerNormOptions, Parameter, Tensor } from 'module-device';
 import { describeFixtures } from '../support/fixtures';
+import { batchNormCall } from './batch-norm-call';
 
 describeFixtures('layers', 'layers.json', {
   Linear: (x: Tensor, weight: Parameter, bias?: Parameter) => {
@@ -16,17 +17,5 @@ describeFixtures('layers', 'layers.json', {
   LayerNorm: (x: Tensor, weight: Parameter, bias: Parameter, options: LayerNormOptions) =>
     Object.assign(new LayerNorm(weight.numel, options), { weight, bias }).forward(x),
 
-  BatchNorm1d: (
-    x: Tensor,
-    weight: Parameter,
-    bias: Parameter,
-    running_mean: Tensor,
-    running_var: Tensor,
-    training: boolean,
-    options: BatchNormOptions,
-  ) => {
-    const layer = new BatchNorm1d(weight.numel, { ...options, device: x.device });
-    Object.assign(layer, { weight, bias, running_mean, running_var, training });
-    return [layer.forward(x), layer.running_mean, layer.running_var];
-  },
+  BatchNorm1d: batchNormCall(BatchNorm1d),
 });
