@@ -69,6 +69,7 @@ export {
   rmsNorm,
   rotaryEmbedding,
   scaledDotProductAttention,
+  swiglu,
   type AttentionOptions,
   type RotaryOptions,
 } from './tensor/transformer';

@@ -78,11 +78,15 @@ describe('on a dry-run H100', () => {
     if (format === 'bfloat16') empty.to(format);
     else quantizeModel(empty, { format });
     using model = toEmpty(empty, 'cuda');
-    const tokens = generate(model, Array<number>(500).fill(1), 2);
-    tokens.next();
-    const { length } = launchesOf(simulation(), () => tokens.next());
-    expect(length).toBeGreaterThan(SMOLLM2.num_hidden_layers);
-    expect(length).toBeLessThanOrEqual(550);
+    // Attention takes a second launch when it has enough keys to split.
+    for (const promptLength of [500, 8000]) {
+      const tokens = generate(model, Array<number>(promptLength).fill(1), 2);
+      tokens.next();
+      const { length } = launchesOf(simulation(), () => tokens.next());
+      expect(length).toBeGreaterThan(SMOLLM2.num_hidden_layers);
+      expect(length).toBeLessThanOrEqual(550);
+      tokens.return(undefined);
+    }
   });
 });
 

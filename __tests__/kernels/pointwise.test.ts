@@ -31,7 +31,7 @@ const LAYOUTS: Partial<Spec>[] = [
 const COMPARISONS = ['eq', 'ne', 'lt', 'le', 'gt', 'ge'];
 const UNARY =
   /^(neg|abs|sign|floor|round|sqrt|rsqrt|exp|log|sin|cos|tanh|sigmoid|relu|gelu|geluTanh|silu)$/;
-const BINARY = /^(add|sub|mul|div|pow|maximum|minimum|eq|ne|lt|le|gt|ge|\w+Backward)$/;
+const BINARY = /^(add|sub|mul|div|pow|maximum|minimum|swiglu|eq|ne|lt|le|gt|ge|\w+Backward)$/;
 
 function elementwise(kernel: string, dtype: DType, count: number, value: (at: number) => number) {
   const shape = [count];
@@ -50,7 +50,7 @@ describeEachGpuKernels('elementwise kernels', (gpu) => {
 
   test.each(functions)('%s of every pair of special floats', (kernel) => {
     // WebGPU's products and quotients may take a subnormal number for 0.
-    const flushes = String(gpu) === 'webgpu:0' && /mul|div|Backward/.test(kernel);
+    const flushes = String(gpu) === 'webgpu:0' && /mul|div|swiglu|Backward/.test(kernel);
     const value = (place: number) => (flushes && special(place) === 1e-40 ? 1e-37 : special(place));
     for (const dtype of FLOATS) {
       for (const count of [400, 401]) {

@@ -16,7 +16,7 @@ test('the package exports exactly these values', () => {
       listDevices synchronize emptyCache memoryStats warmUp getRngState setRngState
       defineOperation activationCheckpoint autocast Optimizer clipGradNorm
       Tensor tensor zeros ones empty full rand randn arange cat stack where tidy keep toDevice
-      scaledDotProductAttention rmsNorm rotaryEmbedding RMSNorm
+      scaledDotProductAttention rmsNorm rotaryEmbedding swiglu RMSNorm
       tensorFromBytes shareTensors openSharedTensors
       Module Parameter deviceOf devicesOf withEmptyWeights
       module_device getDeviceMetadata onDeviceTransfer beforeDeviceTransfer moveInputs buffer

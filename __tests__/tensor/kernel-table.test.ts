@@ -126,6 +126,8 @@ function casesOf(kernel: string, dtype: (typeof FLOATS)[number]): Omit<Case, 'ke
       const weight: Spec = { dtype: 'uint8', shape: [37, 18], value };
       return [{ operands: [rows, a, weight, line], scalars: [4] }];
     }
+    case 'swiglu':
+      return [{ operands: [line, special, gradient] }];
     case 'sgd':
       return [
         { operands: [special, gradient, undefined], scalars: [0.1, 0, 0] },

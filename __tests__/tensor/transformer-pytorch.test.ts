@@ -4,6 +4,7 @@ import {
   rmsNorm,
   rotaryEmbedding,
   scaledDotProductAttention,
+  swiglu,
   type AttentionOptions,
   type Parameter,
   type Tensor,
@@ -13,6 +14,7 @@ import { describeFixtures } from '../support/fixtures';
 describeFixtures("A transformer's operations", 'transformer.json', {
   rmsNorm,
   rotaryEmbedding,
+  swiglu,
   RMSNorm(x: Tensor, weight: Parameter, eps: number) {
     const layer = new RMSNorm(weight.numel, { eps });
     layer.weight = weight;

@@ -12,6 +12,7 @@ import {
   rotaryEmbedding,
   scaledDotProductAttention as attention,
   setNumThreads,
+  swiglu,
   tensor,
   tidy,
   type AnyDType,
@@ -66,6 +67,9 @@ describe('a clear error names', () => {
     ['a scalar', () => rmsNorm(of(), of(1)), /do not match/],
     ["a weight's dtype", () => rmsNorm(x, as('float16', 8)), /are float32 and float16/],
     ['an eps', () => rmsNorm(x, of(8), -1), /eps must be finite and at least 0/],
+    ["a gate's shape", () => swiglu(x, of(8)), /swiglu: .*\[8\] do not match.*broadcasts/],
+    ["a gate's dtype", () => swiglu(of(8), as('float16', 8)), /are float32 and float16/],
+    ['an integer gate', () => swiglu(as('int32', 8), as('int32', 8)), /not int32/],
   ])('%s', (_, action, message) => {
     expect(action).toThrow(message);
   });

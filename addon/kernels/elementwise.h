@@ -38,6 +38,7 @@
   X(Pow,              "pow",              2, kNumbers, math::pow(a, b))                  \
   X(Maximum,          "maximum",          2, kAll,     math::maximum(a, b))              \
   X(Minimum,          "minimum",          2, kAll,     math::minimum(a, b))              \
+  X(Swiglu,           "swiglu",           2, kFloats,  a * math::sigmoid(a) * b)         \
   X(Eq,               "eq",               2, kCompare, a == b)                           \
   X(Ne,               "ne",               2, kCompare, a != b)                           \
   X(Lt,               "lt",               2, kCompare, a < b)                            \

@@ -10,6 +10,7 @@ import {
   quantizeModel,
   RMSNorm,
   rotaryEmbedding,
+  swiglu,
   tensor,
   tidy,
   withEmptyWeights,
@@ -87,7 +88,7 @@ class Mlp extends Module {
   }
 
   forward(x: Tensor): Tensor {
-    return this.down_proj.forward(this.gate_proj.forward(x).silu().mul(this.up_proj.forward(x)));
+    return this.down_proj.forward(swiglu(this.gate_proj.forward(x), this.up_proj.forward(x)));
   }
 }
 

@@ -111,6 +111,10 @@ fn row_minimum(a: f32, b: f32) -> f32 {
   return select(b, a, less(a, b) || is_nan(a));
 }
 
+fn row_swiglu(a: f32, b: f32) -> f32 {
+  return a * sigmoid(a) * b;
+}
+
 fn row_eq(a: f32, b: f32) -> f32 {
   return f32(equal(a, b));
 }

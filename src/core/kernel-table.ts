@@ -27,6 +27,7 @@ export type BinaryKernel =
   | 'pow'
   | 'maximum'
   | 'minimum'
+  | 'swiglu'
   | 'eq'
   | 'ne'
   | 'lt'

@@ -5,6 +5,7 @@ import { operate } from './operate';
 import { attention, ATTENTION } from './ops/attention';
 import * as normalization from './ops/rms-norm';
 import { rotary, ROTARY } from './ops/rotary';
+import * as gating from './ops/swiglu';
 import type { Tensor } from './tensor';
 
 /** The options of `scaledDotProductAttention`. */
@@ -77,4 +78,10 @@ export function rotaryEmbedding(
   return operate(ROTARY, [x, cos, sin], (views, tape) =>
     rotary(views[0], views[1], views[2], interleaved, tape),
   );
+}
+
+/** `gate.silu().mul(up)` in one launch, for two tensors of one shape and dtype. */
+export function swiglu(gate: Tensor, up: Tensor): Tensor {
+  checkArity('swiglu', arguments, 2);
+  return operate('swiglu', [gate, up], (views, tape) => gating.swiglu(views[0], views[1], tape));
 }

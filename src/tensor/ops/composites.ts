@@ -71,6 +71,7 @@ const COMPOSITES: { [Name in KernelName]?: Composite<Name> } = {
   silu: elementwise((x) => mul(x, sigmoid(x))),
   gelu: elementwise((x) => mul(x, normalCdf(x))),
   geluTanh: elementwise((x) => mul(x, geluTanhGate(x))),
+  swiglu: elementwise((gate, up) => mul(mul(gate, sigmoid(gate)), up)),
 
   reluBackward: elementwise((g, y) => choose('float32', compare('le', y, 0), 0, g)),
   tanhBackward: elementwise((g, y) => mul(g, oneMinus(square(y)))),

@@ -36,6 +36,7 @@ export const ROWS: Required<Pick<KernelTable, UnaryKernel | BinaryKernel>> = {
   pow: elementwise('pow'),
   maximum: elementwise('maximum'),
   minimum: elementwise('minimum'),
+  swiglu: elementwise('swiglu'),
   eq: elementwise('eq'),
   ne: elementwise('ne'),
   lt: elementwise('lt'),
