@@ -5,12 +5,13 @@ import path from 'node:path';
 export const ROOT = path.join(__dirname, '..', '..');
 
 export function runNode(args: readonly string[], env: NodeJS.ProcessEnv = {}) {
-  const { status, signal, stdout, stderr } = spawnSync(process.execPath, args, {
+  const { status, signal, stdout, stderr, error } = spawnSync(process.execPath, args, {
     cwd: ROOT,
     env: { ...process.env, ...env },
     encoding: 'utf8',
     timeout: 110_000,
   });
+  if (error && signal === null) throw error;
   return { status, signal, stdout, stderr };
 }
 
