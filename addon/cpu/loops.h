@@ -7,6 +7,7 @@
 #include "kernels/dtype.h"
 #include "kernels/elementwise.h"
 #include "kernels/optimizers.h"
+#include "kernels/quantization.h"
 
 namespace md::cpu {
 
@@ -57,17 +58,23 @@ struct BlockProduct {
 // The floats in the widest vector of any instruction set.
 constexpr int64_t kMaxLanes = 16;
 
-// out[rows, columns] = a weight^T, for a weight in the blocks of kernels/quantization.h.
+// A block of a product's input: each value is about the scale times its code.
+struct RoundedBlock {
+  int16_t codes[kBlockValues];  // In the order of simd/codes.h.
+  float scale;
+  int32_t nibbleCorrection;  // Takes kNibbleOffset out of a dot product with these codes.
+};
+
+// out[rows, columns] = input weight^T, for a weight in the blocks of kernels/quantization.h.
 struct QuantizedProduct {
   float* out;
   int64_t outStride;
-  const int16_t* codes;  // These two are `a`, from Loops::roundBlocks.
-  const float* scales;
+  const RoundedBlock* input;
   const uint8_t* weight;
   int bits;
   int64_t rows;
   int64_t columns;
-  int64_t blocks;  // In a row of `a` or of the weight.
+  int64_t blocks;  // In a row of the input or of the weight.
 };
 
 // Loops::multiplyQuantized needs rows of `out` that are a multiple of this long, and this much
@@ -134,8 +141,7 @@ struct Loops {
   RowLoop dotColumns;   // For contiguous columns in `b`.
   RowLoop combineRows;  // For contiguous rows.
 
-  // Gives each block of 32 values a scale and 16-bit codes.
-  void (*roundBlocks)(int16_t* codes, float* scales, const float* in, int64_t blocks);
+  void (*roundBlocks)(RoundedBlock* out, const float* in, int64_t blocks);
   // For a few rows, and for many.
   void (*dotQuantized)(const QuantizedProduct& product);
   void (*multiplyQuantized)(const QuantizedProduct& product, float* scratch);

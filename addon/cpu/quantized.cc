@@ -88,11 +88,11 @@ class Band {
         rows_(rows),
         columns_(launch.operands[0].shape[1]),
         blocks_(launch.operands[1].shape[1] / kBlockValues),
-        rounded_(rows * blocks_ * (kCodeFloats + 1)) {
+        rounded_(rows * blocks_ * kRoundedFloats) {
     forEachChunk(rows * blocks_, [&](int64_t first, int64_t count) {
       float buffer[kChunk];
       const float* in = readBlocks(buffer, launch.operands[1], firstRow * blocks_ + first, count);
-      loops_.roundBlocks(codes() + first * kBlockValues, scales() + first, in, count);
+      loops_.roundBlocks(input() + first, in, count);
     });
   }
 
@@ -125,8 +125,12 @@ class Band {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t row = task / across * height;
         const int64_t column = task % across * kWidth;
-        const auto product = part(scratch.data(), kWidth, row, std::min(height, rows_ - row),
-                                  column, std::min(kWidth, columns_ - column));
+        auto product = part(scratch.data(), kWidth, row, std::min(height, rows_ - row), column,
+                            std::min(kWidth, columns_ - column));
+        if (product.columns == kWidth && launch_.operands[0].dtype == DType::kFloat32) {
+          product.out = static_cast<float*>(outAt(row, column));
+          product.outStride = columns_;
+        }
         loops_.multiplyQuantized(product, scratch.data() + height * kWidth);
         finish(product, row, column);
       }
@@ -134,19 +138,21 @@ class Band {
   }
 
  private:
-  // The room that a block's codes take.
-  static constexpr int64_t kCodeFloats = kBlockValues * sizeof(int16_t) / sizeof(float);
+  static constexpr int64_t kRoundedFloats = sizeof(RoundedBlock) / sizeof(float);
 
-  int16_t* codes() const { return reinterpret_cast<int16_t*>(rounded_.data()); }
-  float* scales() const { return rounded_.data() + rows_ * blocks_ * kCodeFloats; }
+  RoundedBlock* input() const { return reinterpret_cast<RoundedBlock*>(rounded_.data()); }
+
+  void* outAt(int64_t row, int64_t column) const {
+    const Operand& out = launch_.operands[0];
+    return advance(out.data, out.dtype, (firstRow_ + row) * columns_ + column);
+  }
 
   QuantizedProduct part(float* sums, int64_t stride, int64_t row, int64_t height, int64_t column,
                         int64_t width) const {
     const Operand& weight = launch_.operands[2];
     return {sums,
             stride,
-            codes() + row * blocks_ * kBlockValues,
-            scales() + row * blocks_,
+            input() + row * blocks_,
             static_cast<const uint8_t*>(weight.data) + column * weight.shape[1],
             static_cast<int>(launch_.scalars[0]),
             height,
@@ -154,7 +160,7 @@ class Band {
             blocks_};
   }
 
-  // Adds the bias to a part's sums, and casts them into the result.
+  // Adds the bias to a part's sums, and casts them into the result unless they are there already.
   void finish(const QuantizedProduct& product, int64_t row, int64_t column) const {
     const Operand& out = launch_.operands[0];
     const Operand& bias = launch_.operands[3];
@@ -167,8 +173,8 @@ class Band {
     for (int64_t r = 0; r < product.rows; ++r) {
       float* sums = product.out + r * product.outStride;
       if (addend != nullptr) loops_.map[kFunctionAdd](sums, sums, addend, product.columns);
-      void* target = advance(out.data, out.dtype, (firstRow_ + row + r) * columns_ + column);
-      convert(target, out.dtype, sums, DType::kFloat32, product.columns);
+      void* target = outAt(row + r, column);
+      if (target != sums) convert(target, out.dtype, sums, DType::kFloat32, product.columns);
     }
   }
 

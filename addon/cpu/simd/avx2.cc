@@ -69,22 +69,25 @@ MD_INLINE void transpose(Vector (&rows)[kLanes]) {
 
 using Integers = int32_t __attribute__((vector_size(32)));
 
-MD_INLINE Vector repeat(Half value) {
-  return _mm256_cvtph_ps(_mm_set1_epi16(static_cast<int16_t>(value.bits)));
-}
-
 MD_INLINE Integers multiplyPairs(Integers a, Integers b) {
   return Integers(_mm256_madd_epi16(__m256i(a), __m256i(b)));
 }
 
-template <int kBits>
-MD_INLINE Integers loadCodes(const uint8_t* codes, int part) {
-  const auto* bytes = reinterpret_cast<const __m128i*>(codes);
-  if (kBits == 8) return Integers(_mm256_cvtepi8_epi16(_mm_loadu_si128(bytes + part)));
-  const __m256i both = _mm256_cvtepu8_epi16(_mm_loadu_si128(bytes));
-  const __m256i nibbles =
-      part == 0 ? _mm256_and_si256(both, _mm256_set1_epi16(15)) : _mm256_srli_epi16(both, 4);
-  return Integers(_mm256_sub_epi16(nibbles, _mm256_set1_epi16(kNibbleOffset)));
+MD_INLINE void deinterleave(Integers a, Integers b, Integers& even, Integers& odd) {
+  even = Integers(_mm256_shuffle_ps(__m256(a), __m256(b), 0x88));
+  odd = Integers(_mm256_shuffle_ps(__m256(a), __m256(b), 0xDD));
+}
+
+MD_INLINE __m128i loadQuad(const void* in) {
+  return _mm_loadu_si128(static_cast<const __m128i*>(in));
+}
+
+MD_INLINE Integers loadQuads(const uint8_t* const* rows, int64_t offset) {
+  return Integers(_mm256_set_m128i(loadQuad(rows[1] + offset), loadQuad(rows[0] + offset)));
+}
+
+MD_INLINE Integers repeatQuad(const void* in) {
+  return Integers(_mm256_broadcastsi128_si256(loadQuad(in)));
 }
 
 }  // namespace

@@ -46,28 +46,29 @@ MD_INLINE void interleave(Vector a, Vector b, Vector& low, Vector& high) {
 
 using Integers = int32_t __attribute__((vector_size(64)));
 
-MD_INLINE Vector repeat(Half value) {
-  const __m256i halves = _mm256_set1_epi16(static_cast<int16_t>(value.bits));
-  return _mm512_maskz_cvtph_ps(firstLanes(kLanes), halves);
-}
-
 MD_INLINE Integers multiplyPairs(Integers a, Integers b) {
   return Integers(_mm512_madd_epi16(__m512i(a), __m512i(b)));
 }
 
-// One vector holds a whole block.
-template <int kBits>
-MD_INLINE Integers loadCodes(const uint8_t* codes, int /*part*/) {
-  __m256i bytes;
-  if constexpr (kBits == 8) {
-    bytes = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(codes));
-  } else {
-    const __m128i both = _mm_loadu_si128(reinterpret_cast<const __m128i*>(codes));
-    const __m256i shifted = _mm256_set_m128i(_mm_srli_epi16(both, 4), both);
-    const __m256i nibbles = _mm256_and_si256(shifted, _mm256_set1_epi8(15));
-    bytes = _mm256_sub_epi8(nibbles, _mm256_set1_epi8(kNibbleOffset));
-  }
-  return Integers(_mm512_cvtepi8_epi16(bytes));
+MD_INLINE void deinterleave(Integers a, Integers b, Integers& even, Integers& odd) {
+  even = Integers(_mm512_maskz_shuffle_ps(firstLanes(kLanes), __m512(a), __m512(b), 0x88));
+  odd = Integers(_mm512_maskz_shuffle_ps(firstLanes(kLanes), __m512(a), __m512(b), 0xDD));
+}
+
+MD_INLINE __m128i loadQuad(const void* in) {
+  return _mm_loadu_si128(static_cast<const __m128i*>(in));
+}
+
+MD_INLINE Integers repeatQuad(const void* in) {
+  return Integers(_mm512_maskz_broadcast_i32x4(firstLanes(kLanes), loadQuad(in)));
+}
+
+MD_INLINE Integers loadQuads(const uint8_t* const* rows, int64_t offset) {
+  auto quads = __m512i(repeatQuad(rows[0] + offset));
+  quads = _mm512_mask_broadcast_i32x4(quads, 0x00F0, loadQuad(rows[1] + offset));
+  quads = _mm512_mask_broadcast_i32x4(quads, 0x0F00, loadQuad(rows[2] + offset));
+  quads = _mm512_mask_broadcast_i32x4(quads, 0xF000, loadQuad(rows[3] + offset));
+  return Integers(quads);
 }
 
 }  // namespace

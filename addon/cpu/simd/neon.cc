@@ -48,23 +48,23 @@ MD_INLINE void interleave(Vector a, Vector b, Vector& low, Vector& high) {
 
 using Integers = int32_t __attribute__((vector_size(16)));
 
-MD_INLINE Vector repeat(Half value) {
-  return widenHalfBits(vdup_n_u16(value.bits));
-}
-
 MD_INLINE Integers multiplyPairs(Integers a, Integers b) {
   const auto x = int16x8_t(a);
   const auto y = int16x8_t(b);
   return Integers(vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
 }
 
-template <int kBits>
-MD_INLINE Integers loadCodes(const uint8_t* codes, int part) {
-  constexpr int64_t kPartBytes = 2 * kLanes;
-  const uint8x8_t bytes = vld1_u8(codes + (kBits == 8 ? part : part % 2) * kPartBytes);
-  if (kBits == 8) return Integers(vmovl_s8(vreinterpret_s8_u8(bytes)));
-  const uint8x8_t nibbles = part < 2 ? vand_u8(bytes, vdup_n_u8(15)) : vshr_n_u8(bytes, 4);
-  return Integers(vsubl_u8(nibbles, vdup_n_u8(kNibbleOffset)));
+MD_INLINE void deinterleave(Integers a, Integers b, Integers& even, Integers& odd) {
+  even = Integers(vuzp1q_s32(int32x4_t(a), int32x4_t(b)));
+  odd = Integers(vuzp2q_s32(int32x4_t(a), int32x4_t(b)));
+}
+
+MD_INLINE Integers repeatQuad(const void* in) {
+  return Integers(vld1q_u8(static_cast<const uint8_t*>(in)));
+}
+
+MD_INLINE Integers loadQuads(const uint8_t* const* rows, int64_t offset) {
+  return repeatQuad(rows[0] + offset);
 }
 
 }  // namespace

@@ -41,34 +41,36 @@ MD_INLINE void interleave(Vector a, Vector b, Vector& low, Vector& high) {
 
 // For products with packed weights. A lane is an int32, or a pair of int16.
 using Integers = int32_t __attribute__((vector_size(16)));
-using Shorts = int16_t __attribute__((vector_size(16)));
-
-MD_INLINE Vector repeat(Half value) {
-  const float number = widen(value);
-  return Vector{number, number, number, number};
-}
 
 // The dot product of each lane's two pairs.
 MD_INLINE Integers multiplyPairs(Integers a, Integers b) {
 #ifdef __SSE2__
   return Integers(_mm_madd_epi16(__m128i(a), __m128i(b)));
 #else
-  const auto x = Shorts(a);
-  const auto y = Shorts(b);
+  using Codes = int16_t __attribute__((vector_size(16)));
+  const auto x = Codes(a);
+  const auto y = Codes(b);
   return Integers{x[0] * y[0], x[2] * y[2], x[4] * y[4], x[6] * y[6]} +
          Integers{x[1] * y[1], x[3] * y[3], x[5] * y[5], x[7] * y[7]};
 #endif
 }
 
-// A block's codes as pairs: the first vector of them for `part` 0, and so on.
-template <int kBits>
-MD_INLINE Integers loadCodes(const uint8_t* codes, int part) {
-  using Bytes = int8_t __attribute__((vector_size(8)));
-  Bytes bytes;
-  memcpy(&bytes, codes + (kBits == 8 ? part : part % 2) * sizeof(bytes), sizeof(bytes));
-  const Shorts wide = __builtin_convertvector(bytes, Shorts);
-  if (kBits == 8) return Integers(wide);
-  return Integers(((part < 2 ? wide : wide >> 4) & 15) - int16_t{kNibbleOffset});
+// A quad is four lanes. A wider vector does this in each of its quads.
+MD_INLINE void deinterleave(Integers a, Integers b, Integers& even, Integers& odd) {
+  even = Integers{a[0], a[2], b[0], b[2]};
+  odd = Integers{a[1], a[3], b[1], b[3]};
+}
+
+// The same 16 bytes in every quad.
+MD_INLINE Integers repeatQuad(const void* in) {
+  Integers quad;
+  memcpy(&quad, in, sizeof(quad));
+  return quad;
+}
+
+// In each quad, the 16 bytes at `offset` in a row of its own.
+MD_INLINE Integers loadQuads(const uint8_t* const* rows, int64_t offset) {
+  return repeatQuad(rows[0] + offset);
 }
 
 }  // namespace

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "cpu/simd/attention.h"
+#include "cpu/simd/code_dots.h"
+#include "cpu/simd/code_panels.h"
 #include "cpu/simd/dots.h"
 #include "cpu/simd/maps.h"
 #include "cpu/simd/packing.h"
 #include "cpu/simd/products.h"
-#include "cpu/simd/quantized.h"
 #include "cpu/simd/rows.h"
 #include "cpu/simd/winograd.h"
 
