@@ -78,34 +78,31 @@ constexpr int64_t kDotRows = 3;
 // The rows of `a` that are rounded at a time. Each band unpacks the whole weight again.
 constexpr int64_t kBandRows = 512;
 
-// The product of some consecutive rows of `a`, which it holds rounded.
+// The product of some consecutive rows of `a`, once they are rounded. It copies what it needs of
+// the launch, since each cache line that another thread has to fetch delays a small product.
 class Band {
  public:
-  Band(const Launch& launch, int64_t firstRow, int64_t rows)
-      : loops_(loops()),
-        launch_(launch),
-        firstRow_(firstRow),
+  Band(const Launch& launch, int64_t firstRow, int64_t rows, const RoundedBlock* input)
+      : input_(input),
+        weight_(static_cast<const uint8_t*>(launch.operands[2].data)),
+        bias_(launch.operands[3].data),
         rows_(rows),
         columns_(launch.operands[0].shape[1]),
         blocks_(launch.operands[1].shape[1] / kBlockValues),
-        rounded_(rows * blocks_ * kRoundedFloats) {
-    forEachChunk(rows * blocks_, [&](int64_t first, int64_t count) {
-      float buffer[kChunk];
-      const float* in = readBlocks(buffer, launch.operands[1], firstRow * blocks_ + first, count);
-      loops_.roundBlocks(input() + first, in, count);
-    });
-  }
+        bits_(static_cast<int>(launch.scalars[0])),
+        dtype_(launch.operands[0].dtype),
+        out_(advance(launch.operands[0].data, dtype_, firstRow * columns_)) {}
 
   void multiplyByDots() const {
-    // Memory is read fastest in long runs, so a thread's share is cut up only if it is large.
+    // Memory is read fastest in long runs. Two for each thread let it help one that started late.
     const int64_t depth = blocks_ * kBlockValues;
-    const int64_t share = std::min(divideUp(columns_, threadCount()), kChunk);
+    const int64_t share = std::min(divideUp(columns_, int64_t{2} * threadCount()), kChunk);
     const int64_t wanted = std::max(share, itemsPerGrain(kCheapGrain, depth));
-    parallelFor(columns_, roundUp(wanted, kMaxLanes), [&](int64_t begin, int64_t end) {
+    parallelFor(columns_, roundUp(wanted, kMaxLanes), [*this](int64_t begin, int64_t end) {
       float sums[kDotRows * kChunk];
       for (int64_t column = begin; column < end; column += kChunk) {
         const auto product = part(sums, kChunk, 0, rows_, column, std::min(kChunk, end - column));
-        loops_.dotQuantized(product);
+        loops().dotQuantized(product);
         finish(product, 0, column);
       }
     });
@@ -127,70 +124,72 @@ class Band {
         const int64_t column = task % across * kWidth;
         auto product = part(scratch.data(), kWidth, row, std::min(height, rows_ - row), column,
                             std::min(kWidth, columns_ - column));
-        if (product.columns == kWidth && launch_.operands[0].dtype == DType::kFloat32) {
+        if (product.columns == kWidth && dtype_ == DType::kFloat32) {
           product.out = static_cast<float*>(outAt(row, column));
           product.outStride = columns_;
         }
-        loops_.multiplyQuantized(product, scratch.data() + height * kWidth);
+        loops().multiplyQuantized(product, scratch.data() + height * kWidth);
         finish(product, row, column);
       }
     });
   }
 
  private:
-  static constexpr int64_t kRoundedFloats = sizeof(RoundedBlock) / sizeof(float);
-
-  RoundedBlock* input() const { return reinterpret_cast<RoundedBlock*>(rounded_.data()); }
-
   void* outAt(int64_t row, int64_t column) const {
-    const Operand& out = launch_.operands[0];
-    return advance(out.data, out.dtype, (firstRow_ + row) * columns_ + column);
+    return advance(out_, dtype_, row * columns_ + column);
   }
 
   QuantizedProduct part(float* sums, int64_t stride, int64_t row, int64_t height, int64_t column,
                         int64_t width) const {
-    const Operand& weight = launch_.operands[2];
-    return {sums,
-            stride,
-            input() + row * blocks_,
-            static_cast<const uint8_t*>(weight.data) + column * weight.shape[1],
-            static_cast<int>(launch_.scalars[0]),
-            height,
-            width,
-            blocks_};
+    const uint8_t* weight = weight_ + column * blocks_ * blockBytes(bits_);
+    return {sums, stride, input_ + row * blocks_, weight, bits_, height, width, blocks_};
   }
 
   // Adds the bias to a part's sums, and casts them into the result unless they are there already.
   void finish(const QuantizedProduct& product, int64_t row, int64_t column) const {
-    const Operand& out = launch_.operands[0];
-    const Operand& bias = launch_.operands[3];
     float buffer[kChunk];
     const float* addend = nullptr;
-    if (bias.kind == Operand::Kind::kView) {
-      const void* start = advance(bias.data, bias.dtype, column);
-      addend = readFloats(buffer, start, bias.dtype, product.columns);
+    if (bias_ != nullptr) {
+      addend = readFloats(buffer, advance(bias_, dtype_, column), dtype_, product.columns);
     }
     for (int64_t r = 0; r < product.rows; ++r) {
       float* sums = product.out + r * product.outStride;
-      if (addend != nullptr) loops_.map[kFunctionAdd](sums, sums, addend, product.columns);
+      if (addend != nullptr) loops().map[kFunctionAdd](sums, sums, addend, product.columns);
       void* target = outAt(row + r, column);
-      if (target != sums) convert(target, out.dtype, sums, DType::kFloat32, product.columns);
+      if (target != sums) convert(target, dtype_, sums, DType::kFloat32, product.columns);
     }
   }
 
-  const Loops& loops_;
-  const Launch& launch_;
-  int64_t firstRow_;
+  const RoundedBlock* input_;
+  const uint8_t* weight_;
+  const void* bias_;  // May be null.
   int64_t rows_;
   int64_t columns_;
   int64_t blocks_;
-  Scratch rounded_;
+  int bits_;
+  DType dtype_;
+  void* out_;
 };
 
+void roundInput(RoundedBlock* out, const Operand& in, int64_t firstBlock, int64_t blocks) {
+  forEachChunk(blocks, [&](int64_t first, int64_t count) {
+    float buffer[kChunk];
+    loops().roundBlocks(out + first, readBlocks(buffer, in, firstBlock + first, count), count);
+  });
+}
+
 void quantizedMatmul(const Launch& launch) {
-  const int64_t rows = launch.operands[0].shape[0];
+  constexpr int64_t kRoundedFloats = sizeof(RoundedBlock) / sizeof(float);
+  const Operand& a = launch.operands[1];
+  const int64_t rows = a.shape[0];
+  const int64_t blocks = a.shape[1] / kBlockValues;
+  const Scratch scratch(std::min(rows, kBandRows) * blocks * kRoundedFloats);
+  auto* input = reinterpret_cast<RoundedBlock*>(scratch.data());
+
   for (int64_t row = 0; row < rows; row += kBandRows) {
-    const Band band(launch, row, std::min(kBandRows, rows - row));
+    const int64_t height = std::min(kBandRows, rows - row);
+    roundInput(input, a, row * blocks, height * blocks);
+    const Band band(launch, row, height, input);
     if (rows <= kDotRows) {
       band.multiplyByDots();
     } else {

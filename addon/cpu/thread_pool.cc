@@ -128,11 +128,13 @@ class Pool {
     const int64_t tasks = divideUp(count, taskSize);
     const int shares = static_cast<int>(std::min<int64_t>(threads, tasks));
     job_ = {body, context, count, taskSize};
-    unfinished_ = tasks;
+    // Each of these lines was last in another core's cache. Stores that do not wait for each other
+    // fetch them all at once. Assigning a share publishes what came before it.
+    unfinished_.store(tasks, std::memory_order_relaxed);
     for (int i = 0; i < shares; ++i) {
       shares_[i].assign(tasks * i / shares, tasks * (i + 1) / shares);
     }
-    shareCount_ = shares;
+    shareCount_.store(shares, std::memory_order_release);
     ++generation_;
     posted_.notify();
 

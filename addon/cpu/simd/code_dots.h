@@ -35,51 +35,71 @@ MD_INLINE Integers dotBlock(const RoundedBlock& input, const WeightRows& rows, i
 }
 
 template <int kBits>
-MD_INLINE Vector dotRows(const RoundedBlock* input, const WeightRows& rows, int64_t blocks) {
-  constexpr int64_t kBytes = blockBytes(kBits);
-  Vector sums = {};
-  int64_t fetched = 0;
-  for (int64_t block = 0; block < blocks; ++block) {
-    const int64_t offset = block * kBytes;
-    if (offset + kBytes > fetched) {
-      MD_UNROLL
-      for (const uint8_t* row : rows) {
-        prefetch(row, fetched + kStreamLead);
-      }
-      fetched += kLineBytes;
-    }
-    const Vector scales = loadScales(rows, offset) * input[block].scale;
-    sums += toFloats(dotBlock<kBits>(input[block], rows, offset)) * scales;
-  }
-  return sums;
+MD_INLINE Vector scaledDot(const RoundedBlock& input, const WeightRows& rows, int64_t offset) {
+  return toFloats(dotBlock<kBits>(input, rows, offset)) * (loadScales(rows, offset) * input.scale);
 }
 
-template <int kBits>
-void dotStreams(const QuantizedProduct& product) {
+// Codes of 8 bits take longer to read than to multiply, so each lane has a stream of its own.
+inline void dotBytes(const QuantizedProduct& product) {
+  constexpr int64_t kBytes = blockBytes(8);
   const int64_t blocks = product.blocks;
   const Streams<kLanes> streams(product.columns);
   for (int64_t step = 0; step < streams.steps(); ++step) {
     WeightRows rows;
     MD_UNROLL
-    for (int s = 0; s < kLanes; ++s) {
-      rows[s] = product.weight + streams.row(s, step) * blocks * blockBytes(kBits);
+    for (int lane = 0; lane < kLanes; ++lane) {
+      rows[lane] = product.weight + streams.row(lane, step) * blocks * kBytes;
     }
     for (int64_t row = 0; row < product.rows; ++row) {
-      const Vector sums = dotRows<kBits>(product.input + row * blocks, rows, blocks);
+      Vector sums = {};
+      int64_t fetched = 0;
+      for (int64_t block = 0; block < blocks; ++block) {
+        if ((block + 1) * kBytes > fetched) {
+          MD_UNROLL
+          for (const uint8_t* stream : rows) {
+            prefetch(stream, fetched + kStreamLead);
+          }
+          fetched += kLineBytes;
+        }
+        sums += scaledDot<8>(product.input[row * blocks + block], rows, block * kBytes);
+      }
       float* out = product.out + row * product.outStride;
       MD_UNROLL
-      for (int s = 0; s < kLanes; ++s) {
-        if (streams.has(s, step)) out[streams.row(s, step)] = sums[s];
+      for (int lane = 0; lane < kLanes; ++lane) {
+        if (streams.has(lane, step)) out[streams.row(lane, step)] = sums[lane];
       }
+    }
+  }
+}
+
+// With codes of 4 bits, one stream keeps up with the arithmetic, and starts sooner than several.
+inline void dotNibbles(const QuantizedProduct& product) {
+  constexpr int64_t kBytes = blockBytes(4);
+  constexpr int64_t kLead = 16 * kLineBytes;
+  const int64_t blocks = product.blocks;
+  for (int64_t column = 0; column < product.columns; column += kLanes) {
+    WeightRows rows;
+    findRows(rows, product, column);
+    for (int64_t row = 0; row < product.rows; ++row) {
+      Vector sums = {};
+      for (int64_t block = 0; block < blocks; ++block) {
+        // Each block fetches its share of the next kLanes rows.
+        MD_UNROLL
+        for (int64_t at = 0; at < kLanes * kBytes; at += kLineBytes) {
+          prefetch(rows[0], kLanes * (blocks + block) * kBytes + kLead + at);
+        }
+        sums += scaledDot<4>(product.input[row * blocks + block], rows, block * kBytes);
+      }
+      storeUpTo(product.out + row * product.outStride + column, sums, product.columns - column);
     }
   }
 }
 
 inline void dotQuantized(const QuantizedProduct& product) {
   if (product.bits == 8) {
-    dotStreams<8>(product);
+    dotBytes(product);
   } else {
-    dotStreams<4>(product);
+    dotNibbles(product);
   }
 }
 

@@ -52,17 +52,14 @@ MD_INLINE void unpackBlock(PanelBlock& out, int vector, const WeightRows& rows, 
   out.scales[vector] = loadScales(rows, offset);
 }
 
-// Lays out the weight's rows from `column` on. A panel that overhangs the last row repeats it.
+// Lays out the weight's rows from `column` on.
 template <int kBits>
 void unpackPanel(PanelBlock* panel, const QuantizedProduct& product, int64_t column) {
   constexpr int64_t kBytes = blockBytes(kBits);
   const int64_t rowBytes = product.blocks * kBytes;
   for (int vector = 0; vector < kCodeVectors; ++vector) {
     WeightRows rows;
-    for (int lane = 0; lane < kLanes; ++lane) {
-      const int64_t row = std::min(column + vector * kLanes + lane, product.columns - 1);
-      rows[lane] = product.weight + row * rowBytes;
-    }
+    findRows(rows, product, column + vector * kLanes);
     for (int64_t block = 0; block < product.blocks; ++block) {
       MD_UNROLL
       for (const uint8_t* row : rows) {

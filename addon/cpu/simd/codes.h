@@ -76,6 +76,15 @@ inline void roundBlocks(RoundedBlock* out, const float* in, int64_t blocks) {
 // Where kLanes rows of the weight start. Row r ends up in lane r of a result.
 using WeightRows = const uint8_t* [kLanes];
 
+// The rows from `first` on. Those that would lie past the last repeat it.
+MD_INLINE void findRows(WeightRows& rows, const QuantizedProduct& product, int64_t first) {
+  const int64_t rowBytes = product.blocks * blockBytes(product.bits);
+  MD_UNROLL
+  for (int lane = 0; lane < kLanes; ++lane) {
+    rows[lane] = product.weight + std::min(first + lane, product.columns - 1) * rowBytes;
+  }
+}
+
 // The parts of the block at `offset`, in every fourth row from `first` on: one row in each quad.
 // Codes of 4 bits still have kNibbleOffset added.
 template <int kBits>

@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kLineBytes = 64;
 
 // How far along a stream is fetched ahead.
-constexpr int64_t kStreamLead = 12 * kLineBytes;
+constexpr int64_t kStreamLead = 4 * kLineBytes;
 
 // Divides `count` rows among kCount streams, each of which reads consecutive ones.
 template <int kCount>
