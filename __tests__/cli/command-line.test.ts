@@ -97,18 +97,25 @@ describe('doctor', () => {
     expect(simulation.stats().peerCopies).toBeGreaterThan(0);
   });
 
-  test.each([0.01, NaN])('fails the one family whose results are out by %d', async (error) => {
+  test.each([
+    ['softmax', 0.01, 'softmax, layer norm'],
+    ['softmax', NaN, 'softmax, layer norm'],
+    ['quantizedMatmul', 0.01, 'packed weights'],
+    ['attention', 0.01, 'attention'],
+    ['rotary', 0.01, 'RMS norm, rotary'],
+    ['cumsum', 0.01, 'sorting, cumsum'],
+  ])('fails one family when %s is out by %d', async (faulty, error, family) => {
     using _simulation = simulateCuda();
     const { launch } = kernels;
     jest.spyOn(kernels, 'launch').mockImplementation((kernel, operands, scalars) => {
       launch(kernel, operands, scalars);
       const [out] = operands;
-      if (kernel !== 'softmax' || out.backend.device.type !== 'cuda') return;
+      if (kernel !== faulty || out.backend.device.type !== 'cuda') return;
       launch('add', [out, out, { dtype: out.dtype, value: error }]);
     });
     const { exitCode, stdout } = await run('doctor');
     expect(exitCode).toBe(1);
-    expect(stdout).toMatch(/softmax, layer norm +FAILED +differs from the CPU/);
+    expect(stdout).toMatch(new RegExp(`${family} +FAILED +differs from the CPU`));
     expect(stdout).toMatch(/^1 of \d+ checks failed/m);
   });
 

@@ -2,6 +2,7 @@
 import { randomBytes } from 'node:crypto';
 import { CPU, type Device } from '../core/device';
 import { MIB, showBytes } from '../core/size';
+import { QuantizedLinear } from '../quantization/layers';
 import { backendFor } from '../runtime/devices';
 import { launch } from '../runtime/launch';
 import { manualSeed } from '../runtime/random';
@@ -9,6 +10,7 @@ import { ones, rand, randn, tensor, zeros } from '../tensor/create';
 import { where } from '../tensor/functions';
 import type { Tensor } from '../tensor/tensor';
 import { tidy } from '../tensor/tidy';
+import { rmsNorm, rotaryEmbedding, scaledDotProductAttention } from '../tensor/transformer';
 
 export interface Check {
   name: string;
@@ -93,6 +95,40 @@ const FAMILIES: Readonly<Record<string, Family>> = {
         const halves: Inputs = (...shape) => inputs(...shape).to(dtype);
         return [2, 70].flatMap((m) => products(halves, m, 40, 24));
       }),
+  },
+  'packed weights': {
+    // The CPU rounds a product's input to 16 bits.
+    tolerance: 1e-3,
+    compute: (inputs, device) =>
+      (['q8_0', 'q4_0'] as const).flatMap((format) => {
+        using layer = new QuantizedLinear(96, 9, { format, device });
+        return [1, 20].map((rows) => layer.forward(inputs(rows, 96)));
+      }),
+  },
+  attention: {
+    tolerance: 1e-4,
+    compute: (inputs) => {
+      const attend = (queries: number, keys: number) => {
+        const [key, value] = [inputs(1, 1, keys, 8), inputs(1, 1, keys, 8)];
+        return scaledDotProductAttention(inputs(1, 2, queries, 8), key, value, { causal: true });
+      };
+      // One query has its keys split, if they are this many.
+      return [attend(1, 600), attend(20, 30)];
+    },
+  },
+  'RMS norm, rotary': {
+    tolerance: 1e-5,
+    compute: (inputs) => [
+      rmsNorm(inputs(5, 40), inputs(40)),
+      rotaryEmbedding(inputs(2, 5, 8), inputs(5, 4), inputs(5, 4)),
+    ],
+  },
+  'sorting, cumsum': {
+    tolerance: 1e-5,
+    compute: (inputs) => {
+      const x = inputs(2, 300);
+      return [x.sort().indices, x.topk(5).indices, x.cumsum(1)];
+    },
   },
   indexing: {
     tolerance: 1e-5,
