@@ -8,7 +8,12 @@ const { openWebGpu } = require('../../dist/runtime/webgpu/provider');
 const MIB = 2 ** 20;
 const gpu = md.device('webgpu');
 
-const FULL = { name: 'OutOfMemoryError', code: 'ERR_OUT_OF_MEMORY', device: gpu };
+const FULL = {
+  name: 'OutOfMemoryError',
+  code: 'ERR_OUT_OF_MEMORY',
+  device: gpu,
+  message: /The driver refused it.*set MODULE_DEVICE_WEBGPU_MEMORY/,
+};
 const LOST = { name: 'WebGpuError', code: 'ERR_WEBGPU', deviceLost: true };
 
 /** Layers of 16 MiB. */

@@ -118,6 +118,7 @@ describeEachDevice('a quantised layer', (target) => {
     expectClose(x.grad as Tensor, gradient.cpu().matmul(unpack(layer.weight, format)));
     expectClose(layer.bias?.grad as Tensor, gradient.sum(0).sum(0));
     expect([layer.weight.requiresGrad, layer.weight.grad]).toEqual([false, undefined]);
+    expect(() => (layer.weight.requiresGrad = true)).toThrow('quantised weight, leave it frozen');
   });
 
   test('takes a vector, a strided input, no rows, and a weight at an odd address', () => {

@@ -24,6 +24,11 @@ const SHARE_OF_HOST_MEMORY = 0.75;
 /** Nor does it tell whether a GPU is integrated, which nearly all of these makers' are. */
 const INTEGRATED_VENDORS = ['apple', 'intel', 'arm', 'qualcomm'];
 
+const LESS_THAN_ASSUMED =
+  'The driver refused it all the same: WebGPU does not tell how much memory a GPU has, so those ' +
+  'figures assume a total. Release tensors sooner with tidy() or dispose(), and set ' +
+  "MODULE_DEVICE_WEBGPU_MEMORY to the GPU's memory so that checks and plans count with it.";
+
 type AnyKernel = (queue: ComputeQueue, operands: Operands, scalars: readonly number[]) => void;
 
 export class WebGpuBackend extends Backend {
@@ -77,9 +82,12 @@ export class WebGpuBackend extends Backend {
 
   override outOfMemory(requested: number): OutOfMemoryError {
     const error = super.outOfMemory(requested);
-    if (requested <= this.largestTensor) return error;
-    const limit = showBytes(this.largestTensor);
-    return new OutOfMemoryError(error, `No tensor there can be larger than ${limit}. Split it.`);
+    if (requested > this.largestTensor) {
+      const limit = showBytes(this.largestTensor);
+      return new OutOfMemoryError(error, `No tensor there can be larger than ${limit}. Split it.`);
+    }
+    const seemsToFit = this.allocationSize(requested) < error.free;
+    return seemsToFit ? new OutOfMemoryError(error, LESS_THAN_ASSUMED) : error;
   }
 
   override translate(error: unknown): unknown {

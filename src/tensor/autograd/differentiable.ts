@@ -187,8 +187,9 @@ export abstract class Differentiable extends TensorHandle {
 
   private checkFloat(member: string): void {
     if (isFloat(this.dtype)) return;
+    const packed = this.dtype === 'uint8' ? ' If it is a quantised weight, leave it frozen.' : '';
     throw new TypeError(
-      `${member}: a tensor of ${this.dtype} has no gradient. Cast it with to('float32').`,
+      `${member}: a tensor of ${this.dtype} has no gradient. Cast it with to('float32').${packed}`,
     );
   }
 }
