@@ -3,8 +3,8 @@
  * offloaded: to the CPU beside a GPU, and otherwise left in its file. Each step is saved, and a run
  * that was stopped goes on from there.
  *
- *   node out/examples/lora.js [--model name or folder] [--memory 200MiB] [--steps 20]
- *     [--dropout 0.1] [--run lora.safetensors] [--from adapters.safetensors] [text ...]
+ *   node out/examples/lora.js [--device cuda] [--model name or folder] [--memory 200MiB]
+ *     [--steps 20] [--dropout 0.1] [--run lora.safetensors] [--from adapters.safetensors] [text ...]
  */
 import { existsSync } from 'node:fs';
 import { parseArgs } from 'node:util';
@@ -108,6 +108,7 @@ async function main(): Promise<void> {
   const { values, positionals } = parseArgs({
     allowPositionals: true,
     options: {
+      device: { type: 'string' },
       model: { type: 'string', default: 'distilbert/distilgpt2' },
       memory: { type: 'string', default: '200MiB' },
       steps: { type: 'string', default: '20' },
@@ -126,7 +127,7 @@ async function main(): Promise<void> {
   const texts = (positionals.length > 0 ? positionals : TEXTS).map((t) => tokenizer.encode(t).ids);
   if (texts.some((ids) => ids.length < 2)) throw new Error('Give each text two tokens or more.');
 
-  const maxMemory = { [bestDevice().toString()]: values.memory };
+  const maxMemory = { [values.device ?? String(bestDevice())]: values.memory };
   const placing = { deviceMap: 'auto', maxMemory, trainable: true } as const;
   using base = await loadGpt2(folder, { ...placing, frozen: true });
   base.checkpointsActivations = true;

@@ -16,6 +16,9 @@ g++ -std=c++17 -O1 -shared -fPIC .ci/webgpu/faulty_driver.cc -o "$FAULTY_DRIVER"
 npx jest --ignoreProjects=experimentalDecorators --testMatch='**/webgpu/*.check.ts'
 
 node out/examples/train-iris.js --device webgpu | grep -E 'accuracy on webgpu:0: '
+node out/examples/large-model.js --device webgpu --tokens 1 'Once upon a' | tee "$scratch/large.txt"
+grep -q 'cpu → webgpu:0' "$scratch/large.txt"
+grep -q '^Once upon a time' "$scratch/large.txt"
 
 export VK_ICD_FILENAMES=$SWIFTSHADER_ICD
 node dist/cli/bin.js doctor | tee "$scratch/doctor.txt"

@@ -2,6 +2,7 @@
 import { readFileSync } from 'node:fs';
 import path from 'node:path';
 import { expectClose } from '../support/close';
+import { describeWebGpu } from '../support/devices';
 import { useFolder } from '../support/files';
 import { outputOf } from '../support/programs';
 
@@ -36,6 +37,15 @@ test.each([
   const { output, losses } = train(machine, { memory, dropout: '0', steps: '6' });
   expect(output).toContain(placement);
   expectClose(losses, expected.losses, { atol: 1e-4, rtol: 0 });
+});
+
+describeWebGpu('with --device', () => {
+  test("it has PyTorch's losses, with the base offloaded", () => {
+    const options = { device: 'webgpu', memory: '16KiB', dropout: '0', steps: '6' };
+    const { output, losses } = train(CPU, options);
+    expect(output).toContain('cpu → webgpu:0');
+    expectClose(losses, expected.losses, { atol: 1e-4, rtol: 0 });
+  });
 });
 
 test('a resumed run with dropout ends as an unbroken one does', () => {
