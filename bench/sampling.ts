@@ -4,7 +4,8 @@ import { AS_FAST, speedRows, timeOn, type Benchmark } from './harness';
 import { inTurns, runPython } from './python';
 import { sized } from './settings';
 
-const CALLS = 10;
+/** Enough for V8 to optimise the calls, as it has after a few sentences of a chat. */
+const CALLS = 200;
 const TEMPERATURE = 0.7;
 const TOP_K = 50;
 const TOP_P = 0.9;
@@ -24,14 +25,15 @@ const METHODS = {
 function sample(device: 'cpu' | 'cuda', vocabulary: number): Benchmark {
   const needsGpu = device === 'cuda';
   const size = sized(vocabulary, 2 * TOP_K);
+  const calls = sized(CALLS, 1);
   const run = () => {
     manualSeed(0);
     using logits = randn([size], { device });
     return Object.entries(METHODS).flatMap(([method, draw]) => {
-      const plan = { device, size, method, calls: CALLS, settings: [TEMPERATURE, TOP_K, TOP_P] };
+      const plan = { device, size, method, calls, settings: [TEMPERATURE, TOP_K, TOP_P] };
       const { seconds, references } = inTurns(
         1,
-        () => timeOn(device, () => draw(logits), CALLS),
+        () => timeOn(device, () => draw(logits), calls),
         () => runPython('sampling.py', plan),
       );
       const title = `Sampling by ${method}, ${size} logits, ${needsGpu ? 'GPU' : 'CPU'}`;
