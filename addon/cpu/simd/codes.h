@@ -98,7 +98,7 @@ MD_INLINE void loadParts(Integers (&parts)[kParts], const WeightRows& rows, int 
 
   if constexpr (kBits == 8) {
     MD_UNROLL
-    for (int half = 0; half < 2; ++half) {
+    for (int64_t half = 0; half < 2; ++half) {
       const auto bytes = UnsignedShorts(loadQuads(codes, half * kQuadBytes));
       parts[2 * half] = Integers(Shorts(bytes << 8) >> 8);
       parts[2 * half + 1] = Integers(Shorts(bytes) >> 8);
