@@ -94,7 +94,8 @@ class Band {
         out_(advance(launch.operands[0].data, dtype_, firstRow * columns_)) {}
 
   void multiplyByDots() const {
-    // Memory is read fastest in long runs. Two for each thread let it help one that started late.
+    // Memory is read fastest in long runs, so a thread gets only two. One that finishes early can
+    // then take a late one's second.
     const int64_t depth = blocks_ * kBlockValues;
     const int64_t share = std::min(divideUp(columns_, int64_t{2} * threadCount()), kChunk);
     const int64_t wanted = std::max(share, itemsPerGrain(kCheapGrain, depth));

@@ -128,8 +128,8 @@ class Pool {
     const int64_t tasks = divideUp(count, taskSize);
     const int shares = static_cast<int>(std::min<int64_t>(threads, tasks));
     job_ = {body, context, count, taskSize};
-    // Each of these lines was last in another core's cache. Stores that do not wait for each other
-    // fetch them all at once. Assigning a share publishes what came before it.
+    // Assigning a share publishes the job and this count. No store here waits for the one before,
+    // so their cache lines can all come from the other cores at once.
     unfinished_.store(tasks, std::memory_order_relaxed);
     for (int i = 0; i < shares; ++i) {
       shares_[i].assign(tasks * i / shares, tasks * (i + 1) / shares);

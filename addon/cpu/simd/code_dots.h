@@ -20,14 +20,14 @@ template <int kBits>
 MD_INLINE Integers dotBlock(const RoundedBlock& input, const WeightRows& rows, int64_t offset) {
   Integers dots[kQuadLanes] = {};
   MD_UNROLL
-  for (int first = 0; first < kQuadLanes; ++first) {
+  for (int lane = 0; lane < kQuadLanes; ++lane) {
     Integers parts[kParts];
-    loadParts<kBits>(parts, rows, first, offset);
+    loadParts<kBits>(parts, rows, lane, offset);
     MD_UNROLL
     for (int64_t part = 0; part < kParts; ++part) {
-      dots[first] += multiplyPairs(parts[part], repeatQuad(input.codes + part * kPartCodes));
+      dots[lane] += multiplyPairs(parts[part], repeatQuad(input.codes + part * kPartCodes));
     }
-    dots[first] = inRegister(dots[first]);
+    dots[lane] = inRegister(dots[lane]);
   }
   const Integers total =
       addNeighbours(addNeighbours(dots[0], dots[1]), addNeighbours(dots[2], dots[3]));
@@ -75,6 +75,7 @@ inline void dotBytes(const QuantizedProduct& product) {
 // With codes of 4 bits, one stream keeps up with the arithmetic, and starts sooner than several.
 inline void dotNibbles(const QuantizedProduct& product) {
   constexpr int64_t kBytes = blockBytes(4);
+  // A single stream is read faster than each of several, so it is fetched further ahead.
   constexpr int64_t kLead = 16 * kLineBytes;
   const int64_t blocks = product.blocks;
   for (int64_t column = 0; column < product.columns; column += kLanes) {

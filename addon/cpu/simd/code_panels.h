@@ -37,8 +37,8 @@ MD_INLINE void unpackBlock(PanelBlock& out, int vector, const WeightRows& rows, 
   constexpr int16_t kOffset = kBits == 4 ? kNibbleOffset : 0;
   Integers parts[kQuadLanes][kParts];
   MD_UNROLL
-  for (int first = 0; first < kQuadLanes; ++first) {
-    loadParts<kBits>(parts[first], rows, first, offset);
+  for (int lane = 0; lane < kQuadLanes; ++lane) {
+    loadParts<kBits>(parts[lane], rows, lane, offset);
   }
   MD_UNROLL
   for (int part = 0; part < kParts; ++part) {

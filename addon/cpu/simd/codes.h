@@ -85,15 +85,15 @@ MD_INLINE void findRows(WeightRows& rows, const QuantizedProduct& product, int64
   }
 }
 
-// The parts of the block at `offset`, in every fourth row from `first` on: one row in each quad.
+// The parts of the block at `offset`, in rows `lane`, `lane` + 4 and so on: one row in each quad.
 // Codes of 4 bits still have kNibbleOffset added.
 template <int kBits>
-MD_INLINE void loadParts(Integers (&parts)[kParts], const WeightRows& rows, int first,
+MD_INLINE void loadParts(Integers (&parts)[kParts], const WeightRows& rows, int lane,
                          int64_t offset) {
   const uint8_t* codes[kQuads];
   MD_UNROLL
   for (int quad = 0; quad < kQuads; ++quad) {
-    codes[quad] = rows[quad * kQuadLanes + first] + offset + kScaleBytes;
+    codes[quad] = rows[quad * kQuadLanes + lane] + offset + kScaleBytes;
   }
 
   if constexpr (kBits == 8) {
@@ -114,7 +114,7 @@ MD_INLINE void loadParts(Integers (&parts)[kParts], const WeightRows& rows, int 
 
 // The scale of the block at `offset`, in each row.
 MD_INLINE Vector loadScales(const WeightRows& rows, int64_t offset) {
-  // In a vector, they are gathered in a register and not on the stack.
+  // Collecting them in a vector keeps them off the stack.
   using Bits = uint16_t __attribute__((vector_size(kLanes * sizeof(Half))));
   Bits bits = {};
   MD_UNROLL

@@ -55,7 +55,7 @@ MD_INLINE Integers multiplyPairs(Integers a, Integers b) {
 #endif
 }
 
-// A quad is four lanes. A wider vector does this in each of its quads.
+// In each quad of four lanes, a0 a2 b0 b2 and a1 a3 b1 b3.
 MD_INLINE void deinterleave(Integers a, Integers b, Integers& even, Integers& odd) {
   even = Integers{a[0], a[2], b[0], b[2]};
   odd = Integers{a[1], a[3], b[1], b[3]};
