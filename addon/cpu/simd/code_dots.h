@@ -78,6 +78,9 @@ inline void dotNibbles(const QuantizedProduct& product) {
   // A single stream is read faster than each of several, so it is fetched further ahead.
   constexpr int64_t kLead = 16 * kLineBytes;
   const int64_t blocks = product.blocks;
+  for (int64_t at = 0; at < kLanes * blocks * kBytes + kLead; at += kLineBytes) {
+    prefetch(product.weight, at);
+  }
   for (int64_t column = 0; column < product.columns; column += kLanes) {
     WeightRows rows;
     findRows(rows, product, column);
