@@ -7,6 +7,7 @@ import {
   OutOfMemoryError,
   tensor,
   zeros,
+  type TransferProgress,
 } from 'module-device';
 import { simulateCuda, type SimulationOptions } from 'module-device/testing';
 import { simulator } from '../../src/native/simulator';
@@ -192,10 +193,15 @@ describe('module-device/simulate', () => {
   });
 });
 
-test('a move whose simulation ends while it copies is a DisposedError, and changes nothing', async () => {
+test.each([
+  ['while it copies', 0],
+  ['after its last copy', 1],
+])('a move whose simulation ends %s is a DisposedError, and changes nothing', async (_, share) => {
   const simulation = simulateCuda();
   const model = new Linear(2000, 2000);
-  const onProgress = () => queueMicrotask(() => simulation.dispose());
+  const onProgress = ({ bytes, totalBytes }: TransferProgress) => {
+    if (bytes >= share * totalBytes) queueMicrotask(() => simulation.dispose());
+  };
   await expect(model.toAsync('cuda', { onProgress })).rejects.toThrow(DisposedError);
   expect(String(model.weight.device)).toBe('cpu');
 });

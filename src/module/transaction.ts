@@ -136,6 +136,8 @@ class Transaction {
 
     for (;;) {
       checkNotDisposed(root);
+      // A new plan would take a device that was closed meanwhile for one that never existed.
+      this.tensors.batch.checkTargetsAreOpen();
       const plan = planChanges(root, this.relocation);
       const isLarge = mayYield && plan.changes.length >= MANY_CHANGES;
       this.snapshot = isLarge ? new Snapshot(plan) : undefined;

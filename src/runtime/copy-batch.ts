@@ -146,6 +146,12 @@ export class CopyBatch {
     return totals;
   }
 
+  /** Throws if a device that it copies to has been closed. */
+  checkTargetsAreOpen(): void {
+    const closed = this.copies.find(({ backend }) => backend.closed);
+    if (closed) throw closed.backend.closedError(AWAIT_TRANSFERS);
+  }
+
   /** Copies whatever is not staged yet, or has been written to since it was. */
   run(options?: { nonBlocking: boolean }): void {
     this.allocate();
