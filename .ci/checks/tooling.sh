@@ -29,7 +29,8 @@ cp "$root/__tests__/package/user-program.ts" app.ts
 use_addon=(node --eval "require('module-device').ones([1])")
 
 echo '-- pnpm'
-pnpm add --silent ./package.tgz vitest@4
+# Exact versions, since a newer Vite no longer has the failure whose remedy is checked below.
+pnpm add --silent ./package.tgz vitest@4.1.12 vite@8.3.0
 fails_with 'no prebuilt binary for linux-x64-glibc' "${use_addon[@]}"
 fails_with 'pnpm approve-builds' "${use_addon[@]}"
 # The only full build of the addon in this check. With the checkout's flags, ccache has most of it.
