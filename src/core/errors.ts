@@ -41,6 +41,11 @@ export interface MemoryFacts {
   reserved: number;
   free: number;
   total: number;
+  /**
+   * Why the request failed, where the figures do not show it. It outlasts a change of remedy.
+   * @internal
+   */
+  explanation?: string;
 }
 
 /** A device has no room, even after unreachable tensors were reclaimed. The process carries on. */
@@ -53,16 +58,19 @@ export class OutOfMemoryError extends Error implements MemoryFacts {
   readonly reserved: number;
   readonly free: number;
   readonly total: number;
+  /** @internal */
+  declare readonly explanation?: string;
 
   constructor(
     facts: MemoryFacts,
     remedy = 'Release tensors sooner with tidy() or dispose(), or lower the batch size.',
   ) {
     const requested = facts.requested > 0 ? showBytes(facts.requested) : 'working memory';
+    const advice = facts.explanation ? `${facts.explanation} ${remedy}` : remedy;
     super(
       `Out of memory on ${facts.device}: tried to allocate ${requested}, ` +
         `with ${showBytes(facts.allocated)} allocated, ${showBytes(facts.reserved)} reserved ` +
-        `and ${showBytes(facts.free)} free of ${showBytes(facts.total)}. ${remedy}`,
+        `and ${showBytes(facts.free)} free of ${showBytes(facts.total)}. ${advice}`,
     );
     this.device = facts.device;
     this.requested = facts.requested;
@@ -70,6 +78,7 @@ export class OutOfMemoryError extends Error implements MemoryFacts {
     this.reserved = facts.reserved;
     this.free = facts.free;
     this.total = facts.total;
+    if (facts.explanation) Object.defineProperty(this, 'explanation', { value: facts.explanation });
   }
 }
 

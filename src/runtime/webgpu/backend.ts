@@ -25,9 +25,8 @@ const SHARE_OF_HOST_MEMORY = 0.75;
 const INTEGRATED_VENDORS = ['apple', 'intel', 'arm', 'qualcomm'];
 
 const LESS_THAN_ASSUMED =
-  'The driver refused it all the same: WebGPU does not tell how much memory a GPU has, so those ' +
-  'figures assume a total. Release tensors sooner with tidy() or dispose(), and set ' +
-  "MODULE_DEVICE_WEBGPU_MEMORY to the GPU's memory so that checks and plans count with it.";
+  'The driver refused it all the same: WebGPU does not tell how much memory a GPU has, so set ' +
+  'MODULE_DEVICE_WEBGPU_MEMORY to that.';
 
 type AnyKernel = (queue: ComputeQueue, operands: Operands, scalars: readonly number[]) => void;
 
@@ -82,12 +81,14 @@ export class WebGpuBackend extends Backend {
 
   override outOfMemory(requested: number): OutOfMemoryError {
     const error = super.outOfMemory(requested);
+    const { device, allocated, reserved, free, total } = error;
+    const facts = { device, requested, allocated, reserved, free, total };
     if (requested > this.largestTensor) {
-      const limit = showBytes(this.largestTensor);
-      return new OutOfMemoryError(error, `No tensor there can be larger than ${limit}. Split it.`);
+      const explanation = `No tensor there can be larger than ${showBytes(this.largestTensor)}.`;
+      return new OutOfMemoryError({ ...facts, explanation }, 'Split it.');
     }
-    const seemsToFit = this.allocationSize(requested) < error.free;
-    return seemsToFit ? new OutOfMemoryError(error, LESS_THAN_ASSUMED) : error;
+    if (this.allocationSize(requested) >= free) return error;
+    return new OutOfMemoryError({ ...facts, explanation: LESS_THAN_ASSUMED });
   }
 
   override translate(error: unknown): unknown {
