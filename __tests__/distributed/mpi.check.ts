@@ -97,10 +97,11 @@ describe.each([MPICH, OPEN_MPI])('under $name, the job fails', (mpi: Mpi) => {
     ['is stopped', SOON, LATE],
     ['stalls, and the others catch that', SOON, /Caught: timeout/],
     ['never joins', SOON, /initProcessGroup: the other ranks did not all answer/],
+    // Open MPI's launcher notices this first, and its words depend on which rank got further.
     [
       'exits before joining',
       SOON,
-      /initProcessGroup: the other ranks did not|without calling "init"/,
+      /initProcessGroup: the other ranks did not|(without calling|did not call) "init"/,
     ],
   ])('when a rank %s', (failure, timeoutMs, message) => {
     const { status, output } = runJob(mpi, 2, [program('failing'), failure, String(timeoutMs)]);
