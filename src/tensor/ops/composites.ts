@@ -2,7 +2,7 @@
  * Each fused kernel written with simpler ones. A back end that lacks the fused kernel runs its
  * composite, and the tests compare the two. Like the kernels, composites compute in float32.
  */
-import type { KernelName } from '../../core/kernel-table';
+import type { BinaryKernel, KernelName } from '../../core/kernel-table';
 import { launch, type Operands, type Scalars } from '../../runtime/launch';
 import { withTemporaries } from '../../runtime/scope';
 import { View } from '../../runtime/view';
@@ -161,4 +161,11 @@ export function launchFused<Name extends KernelName>(
   } else if (result.numel > 0) {
     withTemporaries(() => composite(operands, scalars as Scalars<Name>));
   }
+}
+
+/** Runs an elementwise kernel, or its composite, on two views of one shape and dtype. */
+export function combineFused(kernel: BinaryKernel, a: View, b: View): View {
+  const result = View.allocate(b.backend, b.dtype, b.shape);
+  launchFused(kernel, [result, a, b]);
+  return result;
 }

@@ -7,7 +7,7 @@ import { isFloat, type DType } from '../../core/dtype';
 import type { BinaryKernel } from '../../core/kernel-table';
 import { View } from '../../runtime/view';
 import type { Tape } from '../autograd/graph';
-import { launchFused } from './composites';
+import { combineFused, launchFused } from './composites';
 import {
   cast,
   choose,
@@ -53,11 +53,7 @@ const over = (divisor: Value) => (gradient: View) => div(gradient, divisor);
 
 /** A gradient that one kernel computes from two views of the same shape. */
 function fused(kernel: BinaryKernel): Unary['gradient'] {
-  return (gradient, value) => {
-    const result = View.allocate(value.backend, value.dtype, value.shape);
-    launchFused(kernel, [result, gradient, value]);
-    return result;
-  };
+  return (gradient, value) => combineFused(kernel, gradient, value);
 }
 
 const UNARY = {
